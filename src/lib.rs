@@ -1,0 +1,1 @@
+//! The task-limiting worker pool for tokio.
