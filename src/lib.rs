@@ -1,1 +1,25 @@
 //! The task-limiting worker pool for tokio.
+
+#![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+// Each module imports only from those above it.
+mod base;
+mod error;
+mod stats;
+mod telemetry;
+
+mod admission;
+mod job;
+
+mod engine;
+
+mod pool;
+
+mod results;
+
+pub use self::admission::Priority;
+pub use self::error::{ConfigError, ReleaseTimeout, SubmitError};
+pub use self::pool::{Builder, FnPool, InvokeError, Keyed, Permit, Pool};
+pub use self::results::{Group, JobError, JobHandle, TryError};
+pub use self::stats::Stats;

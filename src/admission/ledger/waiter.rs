@@ -1,0 +1,143 @@
+//! The life of a waiter: it joins, asks again when woken, and leaves with or without a slot.
+
+use std::cmp::Reverse;
+use std::mem;
+
+use super::entry::State;
+use super::level::Crowd;
+use super::{Answer, Ledger, Pace, Patience, Want};
+use crate::SubmitError;
+use crate::admission::{Chore, Claim, LevelId, ROOT, Ticket};
+use crate::base::arena::Key;
+use crate::base::shim;
+
+impl<J> Ledger<J> {
+    /// Tells a waiter where it stands. Any answer but `Waiting` uses up its ticket.
+    pub(crate) fn ask_again(
+        &mut self,
+        ticket: Ticket,
+        want: &mut Want<'_, J>,
+        patience: &mut Patience,
+    ) -> Result<Answer, SubmitError> {
+        let key = ticket.entry().expect("a waiter has an entry");
+        let home = self.entries[key].claim.level;
+        match (self.entries[key].state, want) {
+            (State::Chosen, _) => {
+                self.levels.for_path(home, |_, level| level.stats.accepted += 1);
+                Ok(Answer::Granted(self.start_running(key)))
+            }
+            (State::HasRoom, Want::Job(job)) => {
+                self.queue_waiter(key, job());
+                Ok(Answer::Queued(ticket))
+            }
+            (State::Refused(reason), _) => {
+                self.close_entry(key);
+                Err(self.reject(home, reason))
+            }
+            _ => self.keep_waiting(key, patience).map_err(|reason| {
+                self.leave(ticket);
+                self.reject(home, reason)
+            }),
+        }
+    }
+
+    /// A waiter gives up. Whatever was set aside for it goes to the next.
+    pub(crate) fn leave(&mut self, ticket: Ticket) {
+        let key = ticket.entry().expect("a waiter has an entry");
+        self.turn_away(key, SubmitError::Closed);
+        self.close_entry(key);
+        self.settle(Pace::AtOnce);
+    }
+
+    fn keep_waiting(&mut self, key: Key, patience: &mut Patience) -> Result<Answer, SubmitError> {
+        let entry = &mut self.entries[key];
+        let arrived = entry.since.expect("a waiter's arrival is timed");
+        let timeout = patience.max_wait.and_then(|wait| arrived.checked_add(wait));
+        if timeout.is_some_and(|timeout| shim::now() >= timeout) {
+            return Err(SubmitError::Timeout);
+        }
+        if self.codel.as_mut().is_some_and(|codel| codel.sheds(arrived, shim::now())) {
+            return Err(SubmitError::Overload);
+        }
+        mem::swap(&mut entry.waker, &mut patience.waker);
+        let review = self.codel.as_ref().and_then(|codel| codel.next_review(arrived));
+        Ok(Answer::Waiting(self.ticket(key), timeout.into_iter().chain(review).min()))
+    }
+
+    /// The waiters of the nearest level, from `level` upwards, that can take no more of them.
+    pub(super) fn crowded(&self, level: LevelId) -> Option<&Crowd> {
+        self.levels.path(level).find_map(|(_, level)| {
+            level.crowd.as_deref().filter(|crowd| level.stats.waiting >= crowd.limit)
+        })
+    }
+
+    /// Turns away a waiter of lower priority to make a place for `claim`, if there is one.
+    pub(super) fn displace_for(&mut self, claim: Claim) -> bool {
+        match self.crowded(claim.level).and_then(|crowd| crowd.waiters.first_key_value()) {
+            Some((&(priority, _), &key)) if priority < claim.priority => {
+                self.turn_away(key, SubmitError::Overload);
+                self.wake(key);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn start_waiting(&mut self, key: Key, has_job: bool) {
+        let now = shim::now();
+        let entry = &mut self.entries[key];
+        let (claim, serial) = (entry.claim, entry.serial);
+        entry.since = Some(now);
+        if has_job && self.queue.exists() {
+            entry.state = State::WantsRoom;
+            self.queue.add_applicant(entry, key);
+        }
+        self.levels.for_path(claim.level, |_, level| {
+            level.stats.waiting += 1;
+            if let Some(crowd) = &mut level.crowd {
+                crowd.waiters.insert((claim.priority, Reverse(serial)), key);
+            }
+        });
+        if let Some(codel) = &mut self.codel {
+            codel.line_grew(now);
+        }
+        self.climb(key, Some(claim.level), false);
+    }
+
+    /// Takes a waiter that is in no line off the books of waiters.
+    pub(super) fn stop_waiting(&mut self, key: Key, next: State) {
+        self.unblock_holders(key);
+        let entry = &mut self.entries[key];
+        self.queue.forget(entry);
+        entry.state = next;
+        self.levels.for_path(entry.claim.level, |_, level| {
+            level.stats.waiting -= 1;
+            if let Some(crowd) = &mut level.crowd {
+                crowd.waiters.remove(&(entry.claim.priority, Reverse(entry.serial)));
+            }
+        });
+        if let (Some(codel), 0) = (&mut self.codel, self.levels[ROOT].stats.waiting) {
+            codel.line_emptied();
+        }
+    }
+
+    /// Takes back what a waiter has. It learns `reason` when it asks again.
+    pub(super) fn turn_away(&mut self, key: Key, reason: SubmitError) {
+        let refused = State::Refused(reason);
+        match self.entries[key].state {
+            State::Refused(_) => {}
+            State::Chosen => {
+                self.give_back(key);
+                self.entries[key].state = refused;
+            }
+            _ => {
+                self.give_back(key);
+                self.stop_waiting(key, refused);
+            }
+        }
+    }
+
+    pub(super) fn wake(&mut self, key: Key) {
+        self.effects.chores.extend(self.entries[key].waker.take().map(Chore::Wake));
+    }
+}

@@ -1,0 +1,159 @@
+//! Measures how long slots are held at one capacity.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Sample;
+
+/// Fewer samples than this say too little about their own spread.
+const MIN_SAMPLES: f64 = 10.0;
+/// A shorter window would take every scheduling hiccup for a trend.
+pub(super) const SHORTEST: Duration = Duration::from_millis(100);
+/// After this long, a rough answer is worth more than a precise one.
+pub(super) const LONG_ENOUGH: Duration = Duration::from_secs(2);
+/// Below this share of completed jobs, hold times show the callers' patience and nothing else.
+const MIN_COMPLETED: f64 = 0.1;
+/// The mean of the slots in use, as a share of their peak, that random arrivals seldom reach.
+const STEADY: f64 = 0.95;
+/// Keeps the logarithm finite on a paused or coarse clock.
+const MIN_HOLD: Duration = Duration::from_micros(1);
+
+/// What one window found.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Reading {
+    /// The natural logarithm of the seconds a slot is held for each completed job.
+    pub latency: f64,
+    /// The standard error of `latency`.
+    pub error: f64,
+    /// Hardly any job completed.
+    pub futile: bool,
+    /// Someone went without a slot.
+    pub saturated: bool,
+    /// The mean number of slots that these jobs kept in use.
+    pub load: usize,
+    /// The slots in use hardly varied, as with a fixed set of callers.
+    pub steady: bool,
+    /// The weight of the heaviest job.
+    pub heaviest: usize,
+    pub length: Duration,
+}
+
+/// Lets a change of capacity take effect, and then collects samples until they give a [`Reading`].
+#[derive(Default)]
+pub(super) struct Window {
+    /// The standard error that is good enough.
+    precision: f64,
+    shortest: Duration,
+    settling: Option<Settling>,
+    opened: Option<Instant>,
+    sums: Sums,
+}
+
+impl Window {
+    /// A window that measures from its first sample.
+    pub(super) fn new(precision: f64, shortest: Duration) -> Self {
+        Self { precision, shortest: shortest.max(SHORTEST), ..Self::default() }
+    }
+
+    /// Skips samples until every slot has, on average, been granted and given back anew. Before
+    /// that, they come from the old capacity, or from the quickest jobs of the new one.
+    pub(super) fn after_turnover(self) -> Self {
+        Self { settling: Some(Settling::default()), ..self }
+    }
+
+    pub(super) fn add(&mut self, sample: &Sample) -> Option<Reading> {
+        if let Some(settling) = &mut self.settling {
+            if settling.ends_with(sample) {
+                self.settling = None;
+            }
+            return None;
+        }
+        let length = sample.now - *self.opened.get_or_insert(sample.now);
+        let sums = &mut self.sums;
+        sums.add(sample);
+        let representative = sums.slots >= sample.in_use || sums.futile();
+        let ready = length >= self.shortest
+            && sums.samples >= MIN_SAMPLES
+            && representative
+            && (length >= LONG_ENOUGH || sums.error() <= self.precision);
+        ready.then(|| sums.reading(length))
+    }
+}
+
+#[derive(Default)]
+struct Settling {
+    since: Option<Instant>,
+    renewed_slots: usize,
+}
+
+impl Settling {
+    fn ends_with(&mut self, sample: &Sample) -> bool {
+        if sample.granted >= *self.since.get_or_insert(sample.now) {
+            self.renewed_slots = self.renewed_slots.saturating_add(sample.weight);
+        }
+        self.renewed_slots >= sample.in_use
+    }
+}
+
+/// Averages the square roots of hold times: a plain mean is at the mercy of a few slow jobs, and a
+/// mean of logarithms at that of a few instant ones.
+#[derive(Default)]
+struct Sums {
+    samples: f64,
+    completed: f64,
+    seconds: f64,
+    root_seconds: f64,
+    slot_seconds: f64,
+    slots: usize,
+    in_use: f64,
+    peak_in_use: usize,
+    heaviest: usize,
+    saturated: bool,
+}
+
+impl Sums {
+    fn add(&mut self, sample: &Sample) {
+        let seconds = sample.hold().max(MIN_HOLD).as_secs_f64();
+        self.samples += 1.0;
+        self.completed += f64::from(sample.completed);
+        self.seconds += seconds;
+        self.root_seconds += seconds.sqrt();
+        self.slot_seconds += seconds * sample.weight as f64;
+        self.slots = self.slots.saturating_add(sample.weight);
+        self.in_use += sample.in_use as f64;
+        self.peak_in_use = self.peak_in_use.max(sample.in_use);
+        self.heaviest = self.heaviest.max(sample.weight);
+        self.saturated |= sample.saturated;
+    }
+
+    fn futile(&self) -> bool {
+        self.completed < MIN_COMPLETED * self.samples
+    }
+
+    /// Squaring the mean root doubles its relative error; the share completed adds a binomial one.
+    fn error(&self) -> f64 {
+        if self.futile() {
+            return 0.0;
+        }
+        let of_roots = self.seconds / self.root_seconds.powi(2) - 1.0 / self.samples;
+        let of_share = 1.0 / self.completed - 1.0 / self.samples;
+        (4.0 * of_roots.max(0.0) + of_share).sqrt()
+    }
+
+    fn reading(&self, length: Duration) -> Reading {
+        let typical_hold = (self.root_seconds / self.samples).powi(2);
+        let share_completed = (self.completed / self.samples).max(MIN_COMPLETED);
+        let load = self.slot_seconds / length.as_secs_f64();
+        Reading {
+            latency: (typical_hold / share_completed).ln(),
+            error: self.error(),
+            futile: self.futile(),
+            saturated: self.saturated,
+            load: (load.round() as usize).min(self.peak_in_use).max(1),
+            steady: self.in_use / self.samples >= STEADY * self.peak_in_use as f64,
+            heaviest: self.heaviest,
+            length,
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! The options of a pool.
+
+use std::any::Any;
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+use super::Pool;
+use super::node::{Node, Options};
+use crate::ConfigError;
+use crate::admission::{Adaptive, Claim, Codel, Rules};
+use crate::engine::{Crews, Engine, Roster, Staffing};
+use crate::job::{PanicHandler, PanicSink};
+use crate::telemetry::Telemetry;
+
+/// The options of a [`Pool`], from [`Pool::builder`].
+///
+/// ```
+/// use std::time::Duration;
+///
+/// let pool = formic::Pool::builder(64)
+///     .name("thumbnails")
+///     .queue(1000)
+///     .max_wait(Duration::from_secs(5))
+///     .build()?;
+/// assert_eq!(pool.capacity(), 64);
+/// # Ok::<(), formic::ConfigError>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a builder does nothing until `build` is called"]
+pub struct Builder {
+    capacity: usize,
+    name: Option<String>,
+    expiry: Option<Duration>,
+    min_workers: usize,
+    prealloc: bool,
+    nonblocking: bool,
+    max_waiting: Option<usize>,
+    max_wait: Option<Duration>,
+    queue: usize,
+    on_panic: Option<PanicHandler>,
+    runtime: Option<Handle>,
+    propagate_span: bool,
+    codel: Option<(Duration, Duration)>,
+    adaptive: Option<RangeInclusive<usize>>,
+}
+
+impl Builder {
+    pub(super) fn new(capacity: usize) -> Self {
+        Self {
+            capacity,
+            name: None,
+            expiry: Some(Duration::from_secs(1)),
+            min_workers: 0,
+            prealloc: false,
+            nonblocking: false,
+            max_waiting: None,
+            max_wait: None,
+            queue: 0,
+            on_panic: None,
+            runtime: None,
+            propagate_span: true,
+            codel: None,
+            adaptive: None,
+        }
+    }
+
+    /// A name to show in events, metrics and `Debug`.
+    pub fn name(self, name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()), ..self }
+    }
+
+    /// A worker that has been idle this long ends, within twice this long. The default is 1 s, and
+    /// zero is an error.
+    ///
+    /// Expiry needs a runtime with timers. Without them jobs still run, but tokio reports one panic
+    /// and idle workers stay; use [`no_expiry`](Self::no_expiry) there.
+    #[doc(alias("ExpiryDuration", "WithExpiryDuration"))]
+    pub fn expiry(self, idle: Duration) -> Self {
+        Self { expiry: Some(idle), ..self }
+    }
+
+    /// Idle workers stay until the pool is released or dropped, and use no timer.
+    #[doc(alias("DisablePurge", "WithDisablePurge"))]
+    pub fn no_expiry(self) -> Self {
+        Self { expiry: None, ..self }
+    }
+
+    /// Expiry leaves this many workers on each runtime. None is started ahead of need. The
+    /// default is 0.
+    pub fn min_workers(self, min_workers: usize) -> Self {
+        Self { min_workers, ..self }
+    }
+
+    /// Reserves the bookkeeping for the whole capacity in [`build`](Self::build), and takes idle
+    /// workers oldest first in place of newest first. It is an error if the pool is unbounded or
+    /// the memory can't be had.
+    #[doc(alias("PreAlloc", "WithPreAlloc"))]
+    pub fn prealloc(self, prealloc: bool) -> Self {
+        Self { prealloc, ..self }
+    }
+
+    /// Nobody waits: a caller that would have to gets [`Overload`](crate::SubmitError::Overload).
+    /// This wins over [`max_waiting`](Self::max_waiting).
+    #[doc(alias = "WithNonblocking")]
+    pub fn nonblocking(self, nonblocking: bool) -> Self {
+        Self { nonblocking, ..self }
+    }
+
+    /// At most this many callers wait, subpools and keys included. One more gets
+    /// [`Overload`](crate::SubmitError::Overload). By default there is no bound.
+    #[doc(alias("MaxBlockingTasks", "WithMaxBlockingTasks"))]
+    pub fn max_waiting(self, limit: usize) -> Self {
+        Self { max_waiting: Some(limit), ..self }
+    }
+
+    /// A waiter gets [`Timeout`](crate::SubmitError::Timeout) after this long, which needs a runtime
+    /// with timers. By default there is no bound. [`Pool::with_max_wait`] overrides it for one handle.
+    pub fn max_wait(self, limit: Duration) -> Self {
+        Self { max_wait: Some(limit), ..self }
+    }
+
+    /// Accepts up to this many jobs beyond the capacity without making their callers wait. The
+    /// default is 0.
+    ///
+    /// The queue holds jobs only, never [`run`](Pool::run), [`reserve`](Pool::reserve) or requests,
+    /// and an accepted job is never shed.
+    pub fn queue(self, queue: usize) -> Self {
+        Self { queue, ..self }
+    }
+
+    /// Gets each panic that no [`JobHandle`](crate::JobHandle), group or stream hands to its owner.
+    /// The default logs a `tracing` error. The worker and the slot survive either way.
+    #[doc(alias("PanicHandler", "WithPanicHandler"))]
+    pub fn on_panic(self, handler: impl Fn(Box<dyn Any + Send>) + Send + Sync + 'static) -> Self {
+        Self { on_panic: Some(Arc::new(handler)), ..self }
+    }
+
+    /// Runs every job on this runtime, in place of the submitter's.
+    pub fn runtime(self, runtime: Handle) -> Self {
+        Self { runtime: Some(runtime), ..self }
+    }
+
+    /// Whether a job runs inside its submitter's `tracing` span, as it does by default. Turn it off
+    /// for background jobs that should not keep a request's span open.
+    pub fn propagate_span(self, propagate_span: bool) -> Self {
+        Self { propagate_span, ..self }
+    }
+
+    /// Sheds waiters under lasting overload, and lets a burst wait.
+    ///
+    /// Once there have been waiters for `interval` without a break, the newest is served first,
+    /// and those older than `target` get [`Overload`](crate::SubmitError::Overload). That lasts until
+    /// an `interval` passes with nobody shed. It needs a runtime with timers, and zero for either
+    /// time is an error.
+    pub fn codel(self, target: Duration, interval: Duration) -> Self {
+        Self { codel: Some((target, interval)), ..self }
+    }
+
+    /// Moves the capacity within `range` by itself, from how long slots are held, to keep a backend
+    /// near its peak throughput without queueing inside it. The range must start at 1 or more, and
+    /// hold the starting capacity.
+    pub fn adaptive(self, range: RangeInclusive<usize>) -> Self {
+        Self { adaptive: Some(range), ..self }
+    }
+
+    /// Makes the pool. This needs no runtime and spawns nothing, but jobs from plain threads will
+    /// run on the current runtime, if there is one.
+    ///
+    /// # Errors
+    ///
+    /// If the capacity is 0, or an option breaks the rule that its method states.
+    pub fn build(self) -> Result<Pool, ConfigError> {
+        self.check()?;
+        let roster =
+            self.prealloc.then(|| Roster::preallocated(self.capacity)).transpose().map_err(
+                |_| {
+                    ConfigError::new(
+                        "prealloc with capacity",
+                        self.capacity,
+                        "there is not enough memory",
+                    )
+                },
+            )?;
+        let panics = PanicSink::new(self.name.clone(), self.on_panic);
+        let telemetry = Telemetry::new(self.name);
+        let rules = Rules {
+            capacity: self.capacity,
+            queue: self.queue,
+            max_waiting: self.max_waiting,
+            codel: self.codel.map(|(target, interval)| Codel::new(target, interval)),
+            adaptive: self.adaptive.map(Adaptive::new),
+            measured: telemetry.is_measuring(),
+        };
+        let staffing = Staffing {
+            expiry: self.expiry,
+            min_workers: self.min_workers,
+            oldest_first: self.prealloc,
+        };
+        let options = Options {
+            nonblocking: self.nonblocking,
+            has_queue: self.queue > 0,
+            propagate_span: self.propagate_span,
+        };
+        tracing::debug!(pool = telemetry.name(), capacity = self.capacity, "built");
+        let crews = Crews::new(self.runtime.map(Into::into), roster);
+        let engine = Engine::new(rules, staffing, crews, telemetry, panics);
+        Ok(Pool::on(Node::root(engine, options), Claim::PLAIN, self.max_wait))
+    }
+
+    fn check(&self) -> Result<(), ConfigError> {
+        ConfigError::check_capacity(self.capacity)?;
+        let (target, interval) = self.codel.unzip();
+        for (option, time) in
+            [("expiry", self.expiry), ("codel target", target), ("codel interval", interval)]
+        {
+            if time == Some(Duration::ZERO) {
+                return Err(ConfigError::new(option, Duration::ZERO, "must be longer than zero"));
+            }
+        }
+        if self.prealloc && self.capacity == usize::MAX {
+            return Err(ConfigError::new(
+                "prealloc with capacity",
+                self.capacity,
+                "the pool must not be unbounded",
+            ));
+        }
+        match &self.adaptive {
+            Some(range) if *range.start() == 0 || range.is_empty() => Err(ConfigError::new(
+                "adaptive range",
+                range,
+                "must start at 1 or more and not be empty",
+            )),
+            Some(range) if !range.contains(&self.capacity) => Err(ConfigError::new(
+                "adaptive range",
+                format_args!("{range:?} with capacity {}", self.capacity),
+                "must hold the starting capacity",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("name", &self.name)
+            .field("capacity", &self.capacity)
+            .finish_non_exhaustive()
+    }
+}

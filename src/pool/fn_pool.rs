@@ -1,0 +1,164 @@
+//! A pool bound to one function.
+
+use std::error::Error;
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use tracing::Span;
+
+use super::Pool;
+use super::submit::{IntoJob, Submit};
+use crate::SubmitError;
+use crate::job::{Detached, Job};
+
+type MakeJob<A> = dyn Fn(A, Span) -> Job + Send + Sync;
+
+impl Pool {
+    /// Binds the pool to one function, so that callers pass only its argument, and get it back if
+    /// they are refused. The function is called on a worker, inside the slot.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), formic::SubmitError> {
+    /// let greet = formic::Pool::new(4).with_fn(|name: String| async move { println!("hello, {name}") });
+    /// greet.invoke("ant".to_owned()).await?;
+    ///
+    /// greet.pool().release();
+    /// let refused = greet.invoke("bee".to_owned()).await.unwrap_err();
+    /// assert_eq!(refused.into_inner(), "bee");
+    /// # Ok(()) }
+    /// ```
+    #[doc(alias("PoolWithFunc", "PoolWithFuncGeneric", "NewPoolWithFunc"))]
+    pub fn with_fn<A, F, Fut>(&self, function: F) -> FnPool<A>
+    where
+        A: Send + 'static,
+        F: Fn(A) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = ()> + Send + 'static,
+    {
+        let function = Arc::new(function);
+        let make_job = move |arg, span| {
+            let function = function.clone();
+            Job::new(async move { function(arg).await }, Detached, span)
+        };
+        FnPool { pool: self.clone(), make_job: Arc::new(make_job) }
+    }
+}
+
+/// A [`Pool`] bound to one function of an `A`, from [`Pool::with_fn`].
+pub struct FnPool<A> {
+    pool: Pool,
+    make_job: Arc<MakeJob<A>>,
+}
+
+impl<A> FnPool<A> {
+    /// Runs the function on `arg`, as [`Pool::submit`] runs a job.
+    ///
+    /// # Errors
+    ///
+    /// The reason for a refusal, along with `arg`.
+    ///
+    /// # Cancel safety
+    ///
+    /// If the future is dropped before it returns, the function is not called and `arg` is dropped.
+    #[inline]
+    pub fn invoke(&self, arg: A) -> impl Future<Output = Result<(), InvokeError<A>>> + use<'_, A> {
+        let mut submit = self.prepare(arg);
+        poll_fn(move |cx| submit.poll(cx).map_ok(drop).map_err(|reason| submit.refused(reason)))
+    }
+
+    /// Like [`invoke`](Self::invoke), but never waits.
+    ///
+    /// # Errors
+    ///
+    /// As [`Pool::try_submit`], along with `arg`.
+    #[inline]
+    pub fn try_invoke(&self, arg: A) -> Result<(), InvokeError<A>> {
+        if let Err(reason) = self.pool.refuse_job_at_gate() {
+            return Err(InvokeError { reason, arg });
+        }
+        let mut submit = self.prepare(arg);
+        submit.now().map(drop).map_err(|reason| submit.refused(reason))
+    }
+
+    /// The pool that runs the function.
+    pub fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    #[inline]
+    fn prepare(&self, arg: A) -> Submit<'_, Invocation<'_, A>> {
+        Submit::new(
+            &self.pool,
+            Invocation { make_job: &*self.make_job, arg, span: self.pool.span() },
+        )
+    }
+}
+
+impl<A> Clone for FnPool<A> {
+    fn clone(&self) -> Self {
+        Self { pool: self.pool.clone(), make_job: self.make_job.clone() }
+    }
+}
+
+impl<A> fmt::Debug for FnPool<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FnPool").field("pool", &self.pool).finish_non_exhaustive()
+    }
+}
+
+struct Invocation<'a, A> {
+    make_job: &'a MakeJob<A>,
+    arg: A,
+    span: Span,
+}
+
+impl<A> IntoJob for Invocation<'_, A> {
+    #[inline]
+    fn into_job(self) -> Job {
+        (self.make_job)(self.arg, self.span)
+    }
+}
+
+impl<A> Submit<'_, Invocation<'_, A>> {
+    fn refused(&mut self, reason: SubmitError) -> InvokeError<A> {
+        InvokeError { reason, arg: self.job.take().expect("a refused job is not taken").arg }
+    }
+}
+
+/// A refused [`invoke`](FnPool::invoke), with the argument that was not used.
+pub struct InvokeError<A> {
+    reason: SubmitError,
+    arg: A,
+}
+
+impl<A> InvokeError<A> {
+    /// Why the call was refused.
+    pub fn reason(&self) -> SubmitError {
+        self.reason
+    }
+
+    /// The argument.
+    pub fn into_inner(self) -> A {
+        self.arg
+    }
+}
+
+impl<A> From<InvokeError<A>> for SubmitError {
+    fn from(error: InvokeError<A>) -> Self {
+        error.reason
+    }
+}
+
+impl<A> fmt::Debug for InvokeError<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("InvokeError").field("reason", &self.reason).finish_non_exhaustive()
+    }
+}
+
+impl<A> fmt::Display for InvokeError<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reason.fmt(f)
+    }
+}
+
+impl<A> Error for InvokeError<A> {}

@@ -1,0 +1,87 @@
+//! Handles that share one capacity on different terms. Each is a [`Pool`] again.
+
+use std::time::Duration;
+
+use super::Pool;
+use super::node::Node;
+use crate::Priority;
+use std::sync::Arc;
+
+impl Pool {
+    /// A pool with its own limit inside this one's, on the same workers.
+    ///
+    /// Work takes the subpool's slot first, and only then joins this pool's line, so it holds none
+    /// of this pool's slots while it waits for the subpool. This pool's counters include it, and
+    /// its `queue`, `max_waiting` and `max_wait` cover it. The new handle has this one's priority
+    /// and weight.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), formic::SubmitError> {
+    /// let pool = formic::Pool::new(64);
+    /// let reports = pool.subpool(2);
+    /// let _permit = reports.reserve().await?;
+    /// assert_eq!((reports.free(), pool.free()), (1, 63));
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If `capacity` is 0.
+    #[must_use]
+    #[track_caller]
+    pub fn subpool(&self, capacity: usize) -> Self {
+        assert!(capacity > 0, "the limit of a subpool must be at least 1, not 0");
+        let level =
+            self.engine().update(|ledger| ledger.add_level(self.claim.level, capacity, false));
+        self.with_node(self.node.child(level, None))
+    }
+
+    /// The same pool, further up or down the line.
+    ///
+    /// Priorities are strict, so [`Low`](Priority::Low) can starve. When `max_waiting` is reached, a
+    /// caller displaces the newest waiter of the lowest priority below its own, which gets
+    /// [`Overload`](crate::SubmitError::Overload).
+    #[must_use]
+    pub fn with_priority(&self, priority: Priority) -> Self {
+        let mut pool = self.clone();
+        pool.claim.priority = priority;
+        pool
+    }
+
+    /// The same pool, where each job takes `weight` slots.
+    ///
+    /// At each level, the weight is clamped to the capacity when the slots are granted, so no job
+    /// is too heavy to run. A heavy job at the head of the line is not passed.
+    ///
+    /// # Panics
+    ///
+    /// If `weight` is 0.
+    #[must_use]
+    #[track_caller]
+    #[doc(alias = "acquire_many")]
+    pub fn with_weight(&self, weight: usize) -> Self {
+        assert!(weight > 0, "the weight of a job must be at least 1, not 0");
+        let mut pool = self.clone();
+        pool.claim.weight = weight;
+        pool
+    }
+
+    /// The same pool, with another [`max_wait`](crate::Builder::max_wait). `Duration::MAX` is no bound.
+    #[must_use]
+    pub fn with_max_wait(&self, max_wait: Duration) -> Self {
+        let mut pool = self.clone();
+        pool.max_wait = Some(max_wait);
+        pool
+    }
+
+    /// Whether the user has said how long or how many may wait.
+    #[cfg(feature = "http")]
+    pub(crate) fn bounds_waiting(&self) -> bool {
+        self.max_wait.is_some() || self.peek(|ledger| ledger.bounds_waiters(self.claim.level))
+    }
+
+    /// A handle on a descendant, on this handle's terms.
+    pub(super) fn with_node(&self, node: Arc<Node>) -> Self {
+        Self::on(node, self.claim, self.max_wait)
+    }
+}
