@@ -1,0 +1,107 @@
+//! Geometric means over families of workloads, each with its worst row.
+
+use super::{
+    rounds::{CPU, Clock, Row, WALL},
+    table::{Markdown, times},
+};
+
+/// The workloads whose names start with one of `prefixes`, against one of their peers.
+pub struct Family {
+    pub label: &'static str,
+    prefixes: &'static [&'static str],
+    ratio: fn(&Row, Clock) -> Option<f64>,
+}
+
+pub const fn against_main(label: &'static str, prefixes: &'static [&'static str]) -> Family {
+    Family {
+        label,
+        prefixes,
+        ratio: Row::against_main,
+    }
+}
+
+const fn against_fastest(label: &'static str, prefixes: &'static [&'static str]) -> Family {
+    Family {
+        ratio: Row::against_fastest,
+        ..against_main(label, prefixes)
+    }
+}
+
+const NOT_COMPUTING: &[&str] = &[
+    "submit/ready",
+    "submit/1KiB",
+    "submit/yield",
+    "submit/ants",
+    "invoke",
+];
+
+const FAMILIES: &[Family] = &[
+    against_main("submit, invoke: Semaphore + spawn", NOT_COMPUTING),
+    against_fastest("submit, invoke: fastest peer", NOT_COMPUTING),
+    against_main("ants: Semaphore + spawn", &["submit/ants", "invoke/ants"]),
+    against_main("computing: Semaphore + spawn", &["submit/compute"]),
+    against_main("untuned: Semaphore + spawn", &["untuned"]),
+    against_fastest("untuned: fastest peer", &["untuned"]),
+    against_main("spawn", &["spawn"]),
+    against_main("Group", &["group"]),
+    against_main("map, map_unordered", &["map"]),
+    against_main("run", &["run"]),
+    against_main("layers", &["layer"]),
+    against_main(
+        "spawn, Group, map, run, layers",
+        &["spawn", "group", "map", "run", "layer"],
+    ),
+    against_main("reserve", &["reserve"]),
+    against_main("refusal: try_acquire_owned", &["refuse"]),
+    against_fastest("refusal: fastest peer", &["refuse"]),
+    against_main("subpool", &["subpool"]),
+    against_main("keyed", &["keyed"]),
+    against_main("p99 from submit to start", &["latency"]),
+];
+
+impl Family {
+    fn ratios<'a>(&self, rows: &'a [Row], clock: Clock) -> Vec<(f64, &'a str)> {
+        let belongs = |row: &&Row| self.prefixes.iter().any(|p| row.name.starts_with(p));
+        let ratio = |row: &'a Row| Some(((self.ratio)(row, clock)?, row.name.as_str()));
+        rows.iter().filter(belongs).filter_map(ratio).collect()
+    }
+
+    /// `None` if none of its workloads ran.
+    pub fn geometric_mean(&self, rows: &[Row], clock: Clock) -> Option<f64> {
+        let ratios = self.ratios(rows, clock);
+        let log_sum: f64 = ratios.iter().map(|(ratio, _)| ratio.ln()).sum();
+        (!ratios.is_empty()).then(|| (log_sum / ratios.len() as f64).exp())
+    }
+
+    fn cells(&self, rows: &[Row]) -> Option<[String; 5]> {
+        let ratios = self.ratios(rows, WALL);
+        let &(worst, worst_name) = ratios.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some([
+            ratios.len().to_string(),
+            times(self.geometric_mean(rows, WALL)?),
+            times(self.geometric_mean(rows, CPU)?),
+            times(worst),
+            worst_name.to_owned(),
+        ])
+    }
+}
+
+pub fn print(rows: &[Row]) {
+    let name_width = rows.iter().map(|row| row.name.len()).fold(0, usize::max);
+    let worst_name = format!("{:>name_width$}", "worst workload");
+    let table = Markdown::start(
+        "Geometric means",
+        FAMILIES.iter().map(|family| family.label),
+        &["rows", "wall", "CPU", "worst", &worst_name],
+    );
+    for family in FAMILIES {
+        if let Some(cells) = family.cells(rows) {
+            table.line(family.label, cells);
+        }
+    }
+    println!(
+        "\nA ratio is the peer's time over formic's, as the median of the rounds: above 1, formic \
+         is faster.\n`channel` holds `capacity` jobs more than it runs, so its ratio is to \
+         `formic-queue`."
+    );
+}
