@@ -33,11 +33,7 @@ impl Row {
         for contender in &contenders {
             let warm_up = shape.jobs(shape.jobs / 8);
             contender.measure(warm_up);
-            series.push(Series {
-                name: contender.name,
-                role: contender.role,
-                samples: Vec::new(),
-            });
+            series.push(Series { name: contender.name, role: contender.role, samples: Vec::new() });
         }
         for round in 0..rounds {
             for turn in 0..contenders.len() {

@@ -13,27 +13,15 @@ pub struct Family {
 }
 
 pub const fn against_main(label: &'static str, prefixes: &'static [&'static str]) -> Family {
-    Family {
-        label,
-        prefixes,
-        ratio: Row::against_main,
-    }
+    Family { label, prefixes, ratio: Row::against_main }
 }
 
 const fn against_fastest(label: &'static str, prefixes: &'static [&'static str]) -> Family {
-    Family {
-        ratio: Row::against_fastest,
-        ..against_main(label, prefixes)
-    }
+    Family { ratio: Row::against_fastest, ..against_main(label, prefixes) }
 }
 
-const NOT_COMPUTING: &[&str] = &[
-    "submit/ready",
-    "submit/1KiB",
-    "submit/yield",
-    "submit/ants",
-    "invoke",
-];
+const NOT_COMPUTING: &[&str] =
+    &["submit/ready", "submit/1KiB", "submit/yield", "submit/ants", "invoke"];
 
 const FAMILIES: &[Family] = &[
     against_main("submit, invoke: Semaphore + spawn", NOT_COMPUTING),
@@ -47,10 +35,7 @@ const FAMILIES: &[Family] = &[
     against_main("map, map_unordered", &["map"]),
     against_main("run", &["run"]),
     against_main("layers", &["layer"]),
-    against_main(
-        "spawn, Group, map, run, layers",
-        &["spawn", "group", "map", "run", "layer"],
-    ),
+    against_main("spawn, Group, map, run, layers", &["spawn", "group", "map", "run", "layer"]),
     against_main("reserve", &["reserve"]),
     against_main("refusal: try_acquire_owned", &["refuse"]),
     against_fastest("refusal: fastest peer", &["refuse"]),

@@ -45,10 +45,7 @@ pub struct Spawner {
 
 impl Spawner {
     pub fn new(capacity: usize) -> Self {
-        Self {
-            slots: semaphore(capacity),
-            capacity: capacity.try_into().unwrap(),
-        }
+        Self { slots: semaphore(capacity), capacity: capacity.try_into().unwrap() }
     }
 
     /// Spawns `job` once there is a slot. It holds the slot and `guard` until it ends.
@@ -111,10 +108,7 @@ impl<T: Send + 'static> Channel<T> {
 
 impl<T> Clone for Channel<T> {
     fn clone(&self) -> Self {
-        Self {
-            sender: self.sender.clone(),
-            workers: self.workers.clone(),
-        }
+        Self { sender: self.sender.clone(), workers: self.workers.clone() }
     }
 }
 

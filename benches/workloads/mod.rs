@@ -53,11 +53,7 @@ pub struct Workload {
 
 impl Workload {
     fn new(label: &str, shape: Shape, contenders: impl Into<Vec<Contender>>) -> Self {
-        Self {
-            name: format!("{label}/{shape}"),
-            shape,
-            contenders: contenders.into(),
-        }
+        Self { name: format!("{label}/{shape}"), shape, contenders: contenders.into() }
     }
 }
 

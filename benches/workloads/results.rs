@@ -13,20 +13,14 @@ use super::{
     shape::{Sample, Shape},
 };
 
-const ONE_OWNER: [Shape; 4] = [
-    Shape::BASE,
-    Shape::BASE.capacity(1024),
-    Shape::BLOCK_ON,
-    Shape::CURRENT,
-];
+const ONE_OWNER: [Shape; 4] =
+    [Shape::BASE, Shape::BASE.capacity(1024), Shape::BLOCK_ON, Shape::CURRENT];
 
 pub fn handles() -> Vec<Workload> {
     fn rows(label: &str, job: impl MakeJob) -> Vec<Workload> {
         across(label, [Shape::BASE, Shape::CROWD, Shape::CURRENT], |_| {
             let formic = move |shape| spawn_and_await(shape, job);
-            duel(formic, "semaphore", move |shape| {
-                acquire_spawn_and_await(shape, job)
-            })
+            duel(formic, "semaphore", move |shape| acquire_spawn_and_await(shape, job))
         })
     }
     chain([rows("spawn/ready", ready), rows("spawn/yield", yielding)])
@@ -123,9 +117,7 @@ fn mapped(job_name: &str, job: impl MakeJob) -> Vec<Workload> {
         })
     };
     chain([
-        across(&format!("map/{job_name}"), ONE_OWNER, |_| {
-            duel(map, "spawn+buffer", buffered)
-        }),
+        across(&format!("map/{job_name}"), ONE_OWNER, |_| duel(map, "spawn+buffer", buffered)),
         across(&format!("map_unordered/{job_name}"), ONE_OWNER, |_| {
             duel(map_unordered, "spawn+buffer", buffer_unordered)
         }),

@@ -86,8 +86,7 @@ impl Shape {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.call_boxed(&|indices| caller(state.clone(), indices).boxed())
-            .await;
+        self.call_boxed(&|indices| caller(state.clone(), indices).boxed()).await;
     }
 
     /// Not generic, so that `tokio::spawn` is compiled once for all callers.

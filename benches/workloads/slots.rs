@@ -36,15 +36,12 @@ fn run(job: impl MakeJob) -> Vec<Contender> {
         })
     };
     let acquire = move |shape: Shape| {
-        shape.time_calls(
-            semaphore(shape.capacity),
-            move |slots, indices| async move {
-                for index in indices {
-                    let _permit = slots.acquire().await.unwrap();
-                    job(index).await;
-                }
-            },
-        )
+        shape.time_calls(semaphore(shape.capacity), move |slots, indices| async move {
+            for index in indices {
+                let _permit = slots.acquire().await.unwrap();
+                job(index).await;
+            }
+        })
     };
     duel(formic, "semaphore", acquire)
 }
@@ -59,15 +56,12 @@ fn reserve(job: impl MakeJob) -> Vec<Contender> {
         })
     };
     let acquire_owned = move |shape: Shape| {
-        shape.time_calls(
-            semaphore(shape.capacity),
-            move |slots, indices| async move {
-                for index in indices {
-                    let _permit = slots.clone().acquire_owned().await.unwrap();
-                    job(index).await;
-                }
-            },
-        )
+        shape.time_calls(semaphore(shape.capacity), move |slots, indices| async move {
+            for index in indices {
+                let _permit = slots.clone().acquire_owned().await.unwrap();
+                job(index).await;
+            }
+        })
     };
     duel(formic, "semaphore", acquire_owned)
 }

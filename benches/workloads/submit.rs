@@ -51,10 +51,7 @@ pub fn untuned() -> Vec<Workload> {
     let crowds = [3, 17, 1_000, 10_000].map(|tasks| Shape::BASE.tasks(tasks));
     let wide = ONE_AND_MANY.map(|shape| shape.threads(Threads::Multi(8)));
     let shapes = || odd().chain(crowds).chain(wide);
-    let traced = ONE_AND_MANY.map(|shape| Shape {
-        traced: true,
-        ..shape
-    });
+    let traced = ONE_AND_MANY.map(|shape| Shape { traced: true, ..shape });
     chain([
         submit("untuned/ready", ready, shapes()),
         submit("untuned/yield", yielding, shapes()),
@@ -103,42 +100,30 @@ fn submit(
 
 fn shared_limiters(load: impl Load) -> Vec<Contender> {
     vec![
-        Contender::new("formic", Role::Formic, move |shape| {
-            load.through(Pool::new, shape)
-        }),
+        Contender::new("formic", Role::Formic, move |shape| load.through(Pool::new, shape)),
         Contender::new("formic-queue", Role::QueuedFormic, move |shape| {
             load.through(queued_pool, shape)
         }),
         spawner(load),
-        Contender::new("channel", Role::QueuedPeer, move |shape| {
-            load.through(job_channel, shape)
-        }),
-        Contender::new("task-pool", Role::Peer, move |shape| {
-            load.through(task_pool, shape)
-        }),
+        Contender::new("channel", Role::QueuedPeer, move |shape| load.through(job_channel, shape)),
+        Contender::new("task-pool", Role::Peer, move |shape| load.through(task_pool, shape)),
     ]
 }
 
 fn spawner(load: impl Load) -> Contender {
-    Contender::new("semaphore", Role::MainPeer, move |shape| {
-        load.through(Spawner::new, shape)
-    })
+    Contender::new("semaphore", Role::MainPeer, move |shape| load.through(Spawner::new, shape))
 }
 
 /// With one function for all jobs, the channel carries bare arguments and boxes nothing.
 fn invoke<const N: usize>(label: &str, job: impl MakeJob, shapes: [Shape; N]) -> Vec<Workload> {
     across(label, shapes, |_| {
         vec![
-            Contender::new("formic", Role::Formic, move |shape| {
-                invoke_all(shape, Pool::new, job)
-            }),
+            Contender::new("formic", Role::Formic, move |shape| invoke_all(shape, Pool::new, job)),
             Contender::new("formic-queue", Role::QueuedFormic, move |shape| {
                 invoke_all(shape, queued_pool, job)
             }),
             spawner(job),
-            Contender::new("channel", Role::QueuedPeer, move |shape| {
-                send_all(shape, job)
-            }),
+            Contender::new("channel", Role::QueuedPeer, move |shape| send_all(shape, job)),
         ]
     })
 }

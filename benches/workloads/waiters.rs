@@ -10,10 +10,7 @@ use super::{
     shape::{Callers, Sample, Shape},
 };
 
-const SHAPE: Shape = Shape::CURRENT
-    .callers(Callers::BlockOn)
-    .capacity(1)
-    .jobs(100_000);
+const SHAPE: Shape = Shape::CURRENT.callers(Callers::BlockOn).capacity(1).jobs(100_000);
 
 pub fn workloads() -> Vec<Workload> {
     let row = |length| {
