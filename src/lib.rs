@@ -16,6 +16,8 @@ mod engine;
 
 mod pool;
 
+#[cfg(feature = "tower")]
+pub mod middleware;
 mod results;
 
 pub use self::admission::Priority;

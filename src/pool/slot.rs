@@ -75,6 +75,13 @@ impl<P: Borrow<Pool>> Slot<P> {
         Self { pool, place: Place::default(), ticket: None, outcome: Outcome::Cancelled }
     }
 
+    /// The handle may be swapped only for another on the same level, with the same claim.
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn pool_mut(&mut self) -> &mut P {
+        &mut self.pool
+    }
+
     /// Ready once the slot is held, and at once from then on.
     #[inline]
     pub(crate) fn poll_acquire(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), SubmitError>> {

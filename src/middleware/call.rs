@@ -1,0 +1,141 @@
+//! One request's way through either layer: a slot, and then the inner service.
+
+use std::borrow::Borrow;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+use tower_service::Service;
+
+use crate::pool::Slot;
+use crate::{Pool, SubmitError};
+
+/// The pool that a request goes through. A layer's own is reached through its settings, because
+/// sharing those takes half the atomic operations of cloning a `Pool`.
+pub(super) struct Lane<Settings> {
+    pub(super) settings: Arc<Settings>,
+    pub(super) selected: Option<Pool>,
+}
+
+impl<Settings> Lane<Settings> {
+    /// `None` for a request that bypasses the limit, about which `select` is not asked.
+    #[inline]
+    pub(super) fn choose(
+        settings: &Arc<Settings>,
+        bypass: bool,
+        select: impl FnOnce() -> Option<Pool>,
+    ) -> Option<Self> {
+        (!bypass).then(|| Self { selected: select(), settings: settings.clone() })
+    }
+}
+
+impl<Settings: AsRef<Pool>> Borrow<Pool> for Lane<Settings> {
+    #[inline]
+    fn borrow(&self) -> &Pool {
+        self.selected.as_ref().unwrap_or_else(|| (*self.settings).as_ref())
+    }
+}
+
+pin_project! {
+    pub(super) struct Call<S, Request, Settings>
+    where
+        S: Service<Request>,
+        Settings: AsRef<Pool>,
+    {
+        // Declared first, so that it is dropped before the slot is free.
+        #[pin]
+        stage: Stage<S, Request, S::Future>,
+        slot: Option<Slot<Lane<Settings>>>,
+    }
+}
+
+impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Settings> {
+    #[inline]
+    pub(super) fn new(service: S, request: Request, lane: Option<Lane<Settings>>) -> Self {
+        Self { stage: Stage::Unsent { service, request: Some(request) }, slot: lane.map(Slot::new) }
+    }
+
+    /// Ready once the request may go on, and at once from then on.
+    #[inline]
+    pub(super) fn poll_admission(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), SubmitError>> {
+        self.slot().as_mut().map_or(Poll::Ready(Ok(())), |slot| slot.poll_acquire(cx))
+    }
+
+    /// Drives the inner service for an admitted request. The slot is still held afterwards.
+    #[inline]
+    pub(super) fn poll_response(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<S::Response, S::Error>> {
+        let this = self.project();
+        match this.slot {
+            Some(slot) => slot.hold(|| this.stage.poll(cx)),
+            None => this.stage.poll(cx),
+        }
+    }
+
+    /// Frees the slot of a request that has its response.
+    #[inline]
+    pub(super) fn complete(self: Pin<&mut Self>) {
+        let slot = self.slot();
+        if let Some(slot) = slot {
+            slot.complete();
+        }
+        *slot = None;
+    }
+
+    /// Ends the call of a request that was refused, and gives the request back.
+    #[cold]
+    pub(super) fn abandon(self: Pin<&mut Self>) -> Request {
+        let this = self.project();
+        *this.slot = None;
+        match this.stage.project_replace(Stage::Over) {
+            OwnedStage::Unsent { request: Some(request), .. } => request,
+            _ => unreachable!("a refused request was never sent"),
+        }
+    }
+
+    /// `None` if the request bypasses the limit, or is over.
+    #[inline]
+    pub(super) fn slot(self: Pin<&mut Self>) -> &mut Option<Slot<Lane<Settings>>> {
+        self.project().slot
+    }
+}
+
+pin_project! {
+    #[project = PinnedStage]
+    #[project_replace = OwnedStage]
+    enum Stage<S, Request, F> {
+        Unsent { service: S, request: Option<Request> },
+        Sent { #[pin] future: F },
+        Over,
+    }
+}
+
+impl<S: Service<Request>, Request> Future for Stage<S, Request, S::Future> {
+    type Output = Result<S::Response, S::Error>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        if let PinnedStage::Unsent { service, request } = self.as_mut().project() {
+            if let Err(error) = ready!(service.poll_ready(cx)) {
+                self.set(Self::Over);
+                return Poll::Ready(Err(error));
+            }
+            let future = service.call(request.take().expect("a request is sent once"));
+            self.set(Self::Sent { future });
+        }
+        let PinnedStage::Sent { future } = self.as_mut().project() else {
+            panic!("a response future was polled after completion");
+        };
+        let response = future.poll(cx);
+        if response.is_ready() {
+            self.set(Self::Over);
+        }
+        response
+    }
+}

@@ -1,0 +1,163 @@
+//! The layer for HTTP and gRPC, which refuses with a response.
+
+mod body;
+mod lease;
+mod refusal;
+mod service;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+use http::request::Parts;
+use tower_layer::Layer;
+
+pub use self::body::HttpLimitBody;
+pub use self::service::{HttpLimit, HttpLimitFuture};
+use crate::{Pool, SubmitError};
+
+/// How long a request waits for a pool that sets no bound of its own.
+const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
+
+/// Makes each HTTP or gRPC request hold a slot of a pool while the inner service handles it.
+///
+/// The service keeps the inner error type, so axum and tonic need no error-handling layer. A
+/// refusal is a 503 with `Retry-After: 1`. For a gRPC or gRPC-Web request it is `UNAVAILABLE` if the
+/// pool is closed, and otherwise `RESOURCE_EXHAUSTED`.
+///
+/// A request waits at most 1 s, unless its pool has [`max_waiting`](crate::Builder::max_waiting),
+/// [`codel`](crate::Builder::codel) or any explicit [`max_wait`](crate::Builder::max_wait). The
+/// inner service must be `Clone`.
+///
+/// ```
+/// use axum::{Router, routing::get};
+/// use formic::{Pool, middleware::HttpLimitLayer};
+///
+/// let limit = HttpLimitLayer::new(Pool::new(64)).bypass(|parts| parts.uri.path() == "/health");
+/// let app: Router = Router::new()
+///     .route("/", get(async || "at most 64 at once"))
+///     .route("/health", get(async || "ok"))
+///     .layer(limit);
+/// ```
+#[derive(Clone)]
+pub struct HttpLimitLayer {
+    settings: Arc<Settings>,
+}
+
+type Hook<Answer> = Arc<dyn Fn(&Parts) -> Answer + Send + Sync>;
+type OnReject = Arc<dyn Fn(SubmitError, &Parts) -> Response<Bytes> + Send + Sync>;
+
+#[derive(Clone)]
+struct Settings {
+    pool: Pool,
+    select: Option<Hook<Option<Pool>>>,
+    bypass: Option<Hook<bool>>,
+    hold_through_body: Option<Duration>,
+    on_reject: OnReject,
+}
+
+impl AsRef<Pool> for Settings {
+    #[inline]
+    fn as_ref(&self) -> &Pool {
+        &self.pool
+    }
+}
+
+impl HttpLimitLayer {
+    /// A layer whose requests take the slots of `pool`.
+    pub fn new(mut pool: Pool) -> Self {
+        apply_default_wait(&mut pool);
+        let on_reject = Arc::new(refusal::respond);
+        let settings =
+            Settings { pool, select: None, bypass: None, hold_through_body: None, on_reject };
+        Self { settings: Arc::new(settings) }
+    }
+
+    /// Picks the pool for each request: a tenant's [key](Pool::keyed), a
+    /// [priority](Pool::with_priority), a [weight](Pool::with_weight). `None` means the layer's own.
+    ///
+    /// ```
+    /// use formic::{Pool, middleware::HttpLimitLayer};
+    ///
+    /// let pool = Pool::new(64);
+    /// let tenants = pool.keyed(8);
+    /// let limit = HttpLimitLayer::new(pool)
+    ///     .select(move |parts| Some(tenants.get(parts.headers.get("x-tenant")?.clone())));
+    /// ```
+    #[must_use]
+    pub fn select(self, select: impl Fn(&Parts) -> Option<Pool> + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.select = Some(Arc::new(select)))
+    }
+
+    /// Lets the requests for which `bypass` is true skip the limit, even when the pool is closed.
+    /// They are not counted, and [`select`](Self::select) is not asked about them.
+    #[must_use]
+    pub fn bypass(self, bypass: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        self.with(|settings| settings.bypass = Some(Arc::new(bypass)))
+    }
+
+    /// Keeps the slot until the response body ends or is dropped, or until `max` after the handler
+    /// returned, even if the client has stopped reading. The body itself goes on past `max`.
+    /// `Duration::MAX` is no bound.
+    ///
+    /// Without this, the slot is free as soon as the handler returns. With it, each response that
+    /// has a body costs an allocation and a timer task on the current tokio runtime.
+    #[must_use]
+    pub fn hold_through_body(self, max: Duration) -> Self {
+        self.with(|settings| settings.hold_through_body = Some(max))
+    }
+
+    /// Makes the response to each refused request, gRPC requests included.
+    ///
+    /// ```
+    /// use formic::{Pool, middleware::HttpLimitLayer};
+    /// use http::{Response, StatusCode};
+    ///
+    /// let limit = HttpLimitLayer::new(Pool::new(64)).on_reject(|reason, _parts| {
+    ///     let mut response = Response::new(reason.to_string().into());
+    ///     *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+    ///     response
+    /// });
+    /// ```
+    #[must_use]
+    pub fn on_reject(
+        self,
+        respond: impl Fn(SubmitError, &Parts) -> Response<Bytes> + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| settings.on_reject = Arc::new(respond))
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(Arc::make_mut(&mut self.settings));
+        self
+    }
+}
+
+impl<S> Layer<S> for HttpLimitLayer {
+    type Service = HttpLimit<S>;
+
+    #[inline]
+    fn layer(&self, inner: S) -> HttpLimit<S> {
+        HttpLimit { inner, layer: self.clone() }
+    }
+}
+
+impl fmt::Debug for HttpLimitLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HttpLimitLayer")
+            .field("pool", &self.settings.pool)
+            .field("hold_through_body", &self.settings.hold_through_body)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Bounds the wait of a handle that has no bound, and returns whether it did. Takes the pool's lock.
+fn apply_default_wait(pool: &mut Pool) -> bool {
+    let unbounded = !pool.bounds_waiting();
+    if unbounded {
+        *pool = pool.with_max_wait(DEFAULT_MAX_WAIT);
+    }
+    unbounded
+}
