@@ -51,9 +51,7 @@ async fn main() -> anyhow::Result<()> {
         () = stop => {}
     }
 
-    pool.shutdown(Duration::from_millis(args.grace_ms))
-        .await
-        .context("clients were cut off")
+    pool.shutdown(Duration::from_millis(args.grace_ms)).await.context("clients were cut off")
 }
 
 async fn accept_clients(listener: TcpListener, pool: &Pool) -> anyhow::Result<()> {

@@ -48,18 +48,11 @@ async fn main() -> anyhow::Result<()> {
     }
     bar.finish_and_clear();
 
-    println!(
-        "tried {} pages, of which {} failed:",
-        seen.len(),
-        failures.len()
-    );
+    println!("tried {} pages, of which {} failed:", seen.len(), failures.len());
     for failure in failures {
         println!("  {failure:#}");
     }
     println!("most requests at once: {}", site.peak());
-    println!(
-        "most requests at once to one host: {}",
-        site.peak_per_host()
-    );
+    println!("most requests at once to one host: {}", site.peak_per_host());
     Ok(())
 }

@@ -113,8 +113,7 @@ struct Load {
 
 impl Load {
     fn enter(&self) -> Counted<'_> {
-        self.peak
-            .fetch_max(self.now.fetch_add(1, SeqCst) + 1, SeqCst);
+        self.peak.fetch_max(self.now.fetch_add(1, SeqCst) + 1, SeqCst);
         Counted(self)
     }
 }

@@ -86,12 +86,7 @@ fn sha256sum_accepts_odd_names() {
 fn skips_links_fifos_and_sockets() {
     let dir = folder_of(&["file"]);
     let path = |name| dir.path().join(name);
-    for (link, target) in [
-        ("to-file", "file"),
-        ("up", "."),
-        ("loop", "loop"),
-        ("dead", "gone"),
-    ] {
+    for (link, target) in [("to-file", "file"), ("up", "."), ("loop", "loop"), ("dead", "gone")] {
         symlink(target, path(link)).unwrap();
     }
     stdout_of(Command::new("mkfifo").arg(path("fifo")));
@@ -128,20 +123,13 @@ fn names_what_it_cannot_read_and_hashes_the_rest() {
             |mode| fs::set_permissions(dir.path().join(locked), Permissions::from_mode(mode));
 
         chmod(0o000).unwrap();
-        let output = bound_by_permissions(&checksum("."))
-            .current_dir(&dir)
-            .output()
-            .unwrap();
+        let output = bound_by_permissions(&checksum(".")).current_dir(&dir).output().unwrap();
         chmod(0o700).unwrap();
 
         let message = r#"checksum: cannot read "./m\u{1b}[2J\n": Permission denied (os error 13)"#;
         assert_eq!(stderr(&output), format!("{message}\n"));
         assert_eq!(output.status.code(), Some(1));
-        let readable = stdout_of(
-            Command::new("sha256sum")
-                .args(["./a", "./z"])
-                .current_dir(&dir),
-        );
+        let readable = stdout_of(Command::new("sha256sum").args(["./a", "./z"]).current_dir(&dir));
         assert_eq!(output.stdout, readable);
     }
 }
@@ -174,10 +162,7 @@ fn stops_quietly_when_nobody_reads_stdout() {
     let (stdout, _) = UnixStream::pair().unwrap();
     // Unlike closing the other end, this holds even if another test's child has inherited it.
     stdout.shutdown(Shutdown::Write).unwrap();
-    let output = checksum(&dir)
-        .stdout(OwnedFd::from(stdout))
-        .output()
-        .unwrap();
+    let output = checksum(&dir).stdout(OwnedFd::from(stdout)).output().unwrap();
 
     assert_eq!(stderr(&output), "");
     assert_eq!(output.status.code(), Some(1));

@@ -12,14 +12,8 @@ fn fetches_each_page_of_its_own_site_once_within_both_limits() {
     // Following the link out of the site would add eleven more.
     let pages = 1 + 2 + 24 * 11;
     assert_eq!(*summary, format!("tried {pages} pages, of which 2 failed:"));
-    for failure in [
-        "/missing: 404 Not Found",
-        "/broken: 500 Internal Server Error",
-    ] {
-        assert!(
-            failures.iter().any(|line| line.ends_with(failure)),
-            "{stdout}"
-        );
+    for failure in ["/missing: 404 Not Found", "/broken: 500 Internal Server Error"] {
+        assert!(failures.iter().any(|line| line.ends_with(failure)), "{stdout}");
     }
 
     // The site counts these itself, so they don't rest on the pool's own figures.

@@ -156,11 +156,7 @@ fn survives_running_out_of_descriptors() {
 fn names_an_address_that_is_taken() {
     let first = Server::start(&[]);
     let address = first.address.to_string();
-    let second = TCP_SERVER
-        .command()
-        .args(["--listen", &address])
-        .output()
-        .unwrap();
+    let second = TCP_SERVER.command().args(["--listen", &address]).output().unwrap();
 
     assert_eq!(second.status.code(), Some(1));
     assert!(stderr(&second).contains(&format!("cannot listen on {address}")));
