@@ -1,0 +1,150 @@
+//! Blocking callers and blocking jobs.
+
+use std::sync::mpsc;
+use std::time::Duration;
+
+use formic::SubmitError::{Closed, Overload, Timeout};
+use formic::{JobHandle, Pool};
+use tokio::sync::oneshot;
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio_test::assert_pending;
+
+use crate::support::{Fate::*, *};
+
+fn submit_from_thread(pool: &Pool, job: Job) -> JoinHandle<Admission> {
+    let pool = pool.clone();
+    spawn_blocking(move || pool.blocking_submit(job))
+}
+
+/// A closure that has started, and that returns 7 once the sender is dropped.
+async fn started_closure(pool: &Pool) -> (JobHandle<u32>, mpsc::Sender<()>) {
+    let (announce, started) = oneshot::channel();
+    let (hold, let_go) = mpsc::channel();
+    let closure = move || {
+        announce.send(()).unwrap();
+        let_go.recv().unwrap_err();
+        7
+    };
+    let handle = pool.spawn_blocking(closure).await.unwrap();
+    started.await.unwrap();
+    (handle, hold)
+}
+
+#[test]
+fn blocking_submit_waits_for_a_slot_or_for_release() {
+    for (release, answer, fate) in [(false, Ok(()), Finished), (true, Err(Closed), Discarded)] {
+        threaded(async {
+            let (pool, jobs) = (Pool::new(1), Jobs::default());
+            let slot = pool.try_reserve().unwrap();
+            let thread = submit_from_thread(&pool, jobs.quick(0));
+            until(|| pool.waiting() == 1).await;
+            if release {
+                pool.release();
+            }
+            drop(slot);
+            assert_eq!(thread.await.unwrap(), answer);
+            pool.wait_idle().await;
+            assert_eq!(jobs.fate(0), fate);
+        });
+    }
+}
+
+#[test]
+fn blocking_submit_obeys_the_bounds_on_waiting() {
+    for (builder, refusal) in [
+        (Pool::builder(1).nonblocking(true), Overload),
+        (Pool::builder(1).max_wait(MILLISECOND), Timeout),
+    ] {
+        paused(async {
+            let (pool, jobs) = (builder.build().unwrap(), Jobs::default());
+            let _slot = pool.try_reserve().unwrap();
+            let thread = submit_from_thread(&pool, jobs.quick(0));
+            assert_eq!(thread.await.unwrap(), Err(refusal));
+            assert_counts!(pool, running: 1, accepted: 1, rejected: 1);
+        });
+    }
+}
+
+#[test]
+fn plain_threads_share_the_limit() {
+    guarded(|| {
+        let runtime = threaded_runtime(2);
+        let pool = runtime.block_on(async { Pool::new(1).with_max_wait(Duration::MAX) });
+        let gauge = Gauge::default();
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    for _ in 0..25 {
+                        let job = gauge.around(tokio::task::yield_now());
+                        pool.blocking_submit(job).unwrap();
+                    }
+                });
+            }
+        });
+        runtime.block_on(pool.wait_idle());
+        assert_eq!((gauge.peak(), gauge.entries()), (1, 100));
+    });
+}
+
+#[test]
+fn spawn_blocking_gives_the_result_or_the_panic() {
+    threaded(async {
+        let pool = Pool::new(1);
+        let (handle, hold) = started_closure(&pool).await;
+        assert_eq!(pool.try_reserve().err(), Some(Overload));
+        drop(hold);
+        assert_eq!(handle.await.unwrap(), 7);
+
+        let handle = pool.spawn_blocking(|| panic!("boom")).await.unwrap();
+        let payload = handle.await.unwrap_err().into_panic();
+        assert_eq!(payload.downcast_ref(), Some(&"boom"));
+        assert_counts!(pool, accepted: 2, completed: 1, panicked: 1, rejected: 1);
+    });
+}
+
+#[test]
+fn a_started_closure_outlives_every_abort_and_keeps_its_slot() {
+    paused(async {
+        let pool = Pool::new(1);
+        let (handle, hold) = started_closure(&pool).await;
+        handle.abort();
+        pool.abort_all();
+        // The paused clock stands still while a blocking task runs, so `settle` would hang.
+        tokio::time::advance(MINUTE).await;
+        assert!(!handle.is_finished());
+        assert_counts!(pool, running: 1, accepted: 1);
+
+        drop(hold);
+        assert_eq!(handle.await.unwrap(), 7);
+        assert_counts!(pool, accepted: 1, completed: 1);
+    });
+}
+
+#[test]
+fn a_queued_closure_can_be_aborted() {
+    paused(async {
+        let pool = Pool::builder(1).queue(1).build().unwrap();
+        let _slot = pool.try_reserve().unwrap();
+        let handle = pool.spawn_blocking(|| 7).await.unwrap();
+        handle.abort();
+        assert!(handle.await.unwrap_err().is_cancelled());
+        assert_counts!(pool, running: 1, accepted: 2, cancelled: 1);
+    });
+}
+
+#[test]
+fn shutdown_waits_for_a_started_closure() {
+    paused(async {
+        let pool = Pool::new(1);
+        let (handle, hold) = started_closure(&pool).await;
+        let mut shutdown = suspended(pool.shutdown(SECOND));
+        for _ in 0..3 {
+            tokio::time::advance(MINUTE).await;
+            assert_pending!(shutdown.poll());
+        }
+        drop(hold);
+        assert!(shutdown.await.is_err());
+        assert_counts!(pool, accepted: 1, completed: 1);
+        assert_eq!(handle.await.unwrap(), 7);
+    });
+}

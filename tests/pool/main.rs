@@ -1,0 +1,29 @@
+//! The behaviour of the pool, as seen through its public API.
+
+#[macro_use]
+mod support;
+
+mod abort;
+mod admission;
+mod blocking;
+mod builder;
+mod cancel_safety;
+mod closing;
+mod events;
+mod fn_pool;
+mod group;
+mod handles;
+mod misuse;
+mod nesting;
+mod order;
+mod panics;
+mod permits;
+mod races;
+mod runtimes;
+mod scheduling;
+mod sharing;
+mod streams;
+mod traits;
+mod try_for_each;
+mod tune;
+mod workers;

@@ -1,0 +1,62 @@
+//! The documented panics, which must point at the caller's line.
+
+use std::cell::RefCell;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Once;
+
+use formic::Pool;
+
+use crate::support::*;
+
+/// Asserts that `misuse` panics in this file, and returns the message.
+#[track_caller]
+fn panic_message<T>(misuse: impl FnOnce() -> T) -> String {
+    thread_local!(static LAST_PANIC: RefCell<(String, String)> = RefCell::default());
+    static RECORD_PANICS: Once = Once::new();
+    RECORD_PANICS.call_once(|| {
+        let print = panic::take_hook();
+        panic::set_hook(Box::new(move |info| {
+            LAST_PANIC.set((info.location().unwrap().file().to_owned(), info.to_string()));
+            print(info);
+        }));
+    });
+    assert!(panic::catch_unwind(AssertUnwindSafe(misuse)).is_err());
+    let (file, message) = LAST_PANIC.take();
+    assert_eq!(file, file!());
+    message
+}
+
+#[test]
+fn a_capacity_of_zero_points_to_unbounded() {
+    guarded(|| assert!(panic_message(|| Pool::new(0)).contains("unbounded")));
+}
+
+#[test]
+fn a_limit_or_weight_of_zero() {
+    guarded(|| {
+        let pool = Pool::new(1);
+        panic_message(|| pool.subpool(0));
+        panic_message(|| pool.keyed::<u8>(0));
+        assert!(panic_message(|| pool.with_weight(0)).contains("weight"));
+    });
+}
+
+#[test]
+fn blocking_submit_in_async_context_even_with_a_slot_free() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(1), Jobs::default());
+        panic_message(|| pool.blocking_submit(jobs.quick(0)));
+        assert_eq!(jobs.fate(0), Fate::Discarded);
+        assert_counts!(pool);
+    });
+}
+
+#[test]
+fn into_panic_on_an_error_that_is_not_a_panic() {
+    paused(async {
+        let handle = Pool::new(1).try_spawn(async {}).unwrap();
+        handle.abort();
+        let cancelled = handle.await.unwrap_err();
+        panic_message(|| cancelled.into_panic());
+    });
+}

@@ -1,0 +1,8 @@
+//! Subpools, keys, priorities, weights and pausing.
+
+mod combinations;
+mod keyed;
+mod pause;
+mod priority;
+mod subpool;
+mod weight;

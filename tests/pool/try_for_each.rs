@@ -1,0 +1,126 @@
+//! `try_for_each`, and how it stops.
+
+use formic::{JobError, Pool, SubmitError, TryError};
+use tokio::time::sleep;
+
+use crate::support::{Fate::*, *};
+
+type Outcome = Result<(), TryError<usize>>;
+
+/// Runs held jobs for an endless input. The job numbered `failing` fails when it is finished.
+async fn endless(pool: &Pool, jobs: &Jobs, failing: usize) -> Caller<(Outcome, Vec<Fate>)> {
+    let (pool, jobs) = (pool.clone(), jobs.clone());
+    Caller::start(async move {
+        let maker = jobs.clone();
+        let each = move |id| {
+            let job = maker.held(id);
+            async move {
+                job.await;
+                if id == failing { Err(id) } else { Ok(()) }
+            }
+        };
+        (pool.try_for_each(0.., each).await, jobs.fates())
+    })
+    .await
+}
+
+#[track_caller]
+fn job_error(outcome: Outcome) -> JobError {
+    match outcome {
+        Err(TryError::Job(error)) => error,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn every_item_runs_at_full_capacity_whatever_the_bounds_on_waiting_say() {
+    paused_each([0, 1, 12], async |count| {
+        let builder = Pool::builder(4).nonblocking(true).max_wait(MILLISECOND);
+        let (pool, gauge) = (builder.build().unwrap(), Gauge::default());
+        for _ in 0..4 {
+            pool.try_submit(sleep(SECOND)).unwrap();
+        }
+        let each = |_| {
+            gauge.around(async {
+                sleep(SECOND).await;
+                Ok::<(), usize>(())
+            })
+        };
+        pool.try_for_each(0..count, each).await.unwrap();
+        assert_eq!((gauge.entries(), gauge.peak()), (count, count.min(4)));
+        assert_eq!(pool.running(), if count == 0 { 4 } else { 0 });
+    });
+}
+
+#[test]
+fn the_first_failure_stops_the_input_and_returns_once_the_rest_are_gone() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(3), Jobs::default());
+        let caller = endless(&pool, &jobs, 2).await;
+        jobs.finish([1]).await;
+        jobs.finish([2]).await;
+        let (outcome, fates_on_return) = caller.answer().await;
+        assert!(matches!(outcome, Err(TryError::Failed(2))), "{outcome:?}");
+        assert_eq!(fates_on_return, [Interrupted, Finished, Finished, Interrupted]);
+        assert_counts!(pool, accepted: 4, completed: 2, cancelled: 2);
+    });
+}
+
+#[test]
+fn a_panic_is_a_failure_with_its_position() {
+    paused(async {
+        let each = |item| async move { if item == 5 { boom().await } else { Ok(()) } };
+        let error = job_error(Pool::new(1).try_for_each(2.., each).await);
+        assert_eq!((error.is_panic(), error.index()), (true, Some(3)));
+    });
+}
+
+#[test]
+fn abort_all_is_a_failure() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let caller = endless(&pool, &jobs, usize::MAX).await;
+        pool.abort_all();
+        assert!(job_error(caller.answer().await.0).is_cancelled());
+        assert_counts!(pool, accepted: 2, cancelled: 2);
+    });
+}
+
+#[test]
+fn on_release_the_started_jobs_finish_and_the_refusal_is_the_failure() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let caller = endless(&pool, &jobs, usize::MAX).await;
+        pool.release();
+        jobs.finish([0]).await;
+        jobs.finish([1]).await;
+        let error = job_error(caller.answer().await.0);
+        assert_eq!(error.refusal(), Some(SubmitError::Closed));
+        assert_counts!(pool, accepted: 2, completed: 2, rejected: 1);
+    });
+}
+
+#[test]
+fn dropping_the_call_aborts_its_jobs() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        endless(&pool, &jobs, usize::MAX).await.cancel().await;
+        assert_eq!(jobs.fates(), [Interrupted; 2]);
+        assert_counts!(pool, accepted: 2, cancelled: 2);
+    });
+}
+
+#[test]
+fn the_error_tells_what_failed() {
+    paused(async {
+        let pool = Pool::new(1);
+        let fail = |()| async { Err(std::io::Error::other("disk full")) };
+        for (closed, cause) in [(false, "disk full"), (true, "closed")] {
+            if closed {
+                pool.release();
+            }
+            let error = anyhow::Error::new(pool.try_for_each([()], fail).await.unwrap_err());
+            assert!(format!("{error:#}").contains(cause), "{error:#}");
+        }
+    });
+}
