@@ -82,6 +82,12 @@ struct Point {
     reading: Reading,
 }
 
+impl Point {
+    fn min_step(self) -> f64 {
+        (self.reading.error * STEP_PER_ACTUAL_ERROR).clamp(MIN_STEP, CLEAR_STEP)
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Direction {
     Up,
@@ -181,7 +187,6 @@ impl Adaptive {
 
     /// With the pool full, compares this reading with the one before and takes the next step.
     fn search(&mut self, here: Point) -> usize {
-        let before_trial = self.before_trial.take();
         let Some(last) = self.last else {
             return self.step_from(here, Direction::Down);
         };
@@ -198,9 +203,12 @@ impl Adaptive {
         if load_is_innocent || here.capacity == *self.range.start() {
             self.baseline = here.reading.at_most();
         }
-        if let Some(capacity) = before_trial.filter(|_| load_is_innocent) {
+        if let Some(capacity) = self.before_trial.take_if(|_| load_is_innocent) {
             self.last = Some(Point { capacity, ..here });
             return capacity;
+        }
+        if slope >= STEEP {
+            self.before_trial = None;
         }
 
         let too_slow = self.excess(here) > TOLERANCE_WHEN_FULL;
@@ -230,6 +238,7 @@ impl Adaptive {
         let rising = last.reading.futile && last.capacity < here.capacity;
         self.step = MAX_STEP_DOWN;
         self.run = 0;
+        self.before_trial = None;
         self.step_from(here, if rising { Direction::Up } else { Direction::Down })
     }
 
@@ -253,7 +262,7 @@ impl Adaptive {
         self.run = 0;
         self.step /= 2.0;
         let one_job = here.reading.heaviest as f64 / here.capacity as f64;
-        if self.step <= here.reading.min_step().max(one_job) {
+        if self.step <= here.min_step().max(one_job) {
             self.stay = here.reading.length.min(LONG_ENOUGH) * STAY;
         }
     }
@@ -263,7 +272,7 @@ impl Adaptive {
         let Point { capacity, reading } = here;
         let scaled = |step: f64| (capacity as f64 * step.exp()).round() as usize;
         self.last = Some(here);
-        self.step = self.step.max(reading.min_step());
+        self.step = self.step.max(here.min_step());
         if direction == Direction::Up || capacity <= *self.range.start() {
             self.step = self.step.min(MAX_STEP_UP);
             scaled(self.step).max(capacity.saturating_add(reading.heaviest))
@@ -280,19 +289,5 @@ impl Adaptive {
 
     fn clamp(&self, capacity: usize) -> usize {
         capacity.clamp(*self.range.start(), *self.range.end())
-    }
-}
-
-impl Reading {
-    fn at_least(&self) -> f64 {
-        self.latency - 2.0 * self.error
-    }
-
-    fn at_most(&self) -> f64 {
-        self.latency + 2.0 * self.error
-    }
-
-    fn min_step(&self) -> f64 {
-        (self.error * STEP_PER_ACTUAL_ERROR).clamp(MIN_STEP, CLEAR_STEP)
     }
 }

@@ -9,7 +9,7 @@ use super::Sample;
 /// Fewer samples than this say too little about their own spread.
 const MIN_SAMPLES: f64 = 10.0;
 /// A shorter window would take every scheduling hiccup for a trend.
-pub(super) const SHORTEST: Duration = Duration::from_millis(100);
+const SHORTEST: Duration = Duration::from_millis(100);
 /// After this long, a rough answer is worth more than a precise one.
 pub(super) const LONG_ENOUGH: Duration = Duration::from_secs(2);
 /// Below this share of completed jobs, hold times show the callers' patience and nothing else.
@@ -20,7 +20,7 @@ const STEADY: f64 = 0.95;
 const MIN_HOLD: Duration = Duration::from_micros(1);
 
 /// What one window found.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Reading {
     /// The natural logarithm of the seconds a slot is held for each completed job.
     pub latency: f64,
@@ -37,6 +37,18 @@ pub(super) struct Reading {
     /// The weight of the heaviest job.
     pub heaviest: usize,
     pub length: Duration,
+}
+
+impl Reading {
+    /// The latency is very likely no lower than this.
+    pub(super) fn at_least(&self) -> f64 {
+        self.latency - 2.0 * self.error
+    }
+
+    /// The latency is very likely no higher than this.
+    pub(super) fn at_most(&self) -> f64 {
+        self.latency + 2.0 * self.error
+    }
 }
 
 /// Lets a change of capacity take effect, and then collects samples until they give a [`Reading`].
