@@ -28,7 +28,7 @@ use tokio::time::sleep;
 
 use self::invariants::Headcount;
 use self::rig::{Rig, duration};
-use self::script::{Batch, Control, ROOT, Script, Step, TICK};
+use self::script::{Batch, Script, Step, TICK};
 use self::spec::Oracle;
 
 proptest! {
@@ -105,11 +105,9 @@ fn play(script: &Script, take_steps: impl AsyncFnOnce(&mut Rig)) {
 
         rig.finish_all();
         rest().await;
-        // Before `resume`, which would make up for a lost wake-up.
+        // Before `unblock`, which would make up for a lost wake-up.
         invariants::check_at_rest(&rig, &rig.view());
-        for level in ROOT..script.setup.levels.len() {
-            rig.take(script.steps.len(), Step::Control(level, Control::Resume));
-        }
+        rig.unblock();
         rest().await;
         for batch in [Batch::Group, Batch::Map, Batch::MapUnordered] {
             rig.take(script.steps.len(), Step::Collect(batch));

@@ -1,7 +1,7 @@
 //! A test case: how a pool is set up, and the steps that are then taken on it.
 
-use std::iter;
 use std::ops::RangeInclusive;
+use std::{fmt, iter};
 
 use formic::Priority;
 
@@ -23,10 +23,17 @@ pub const RELEASE_TIMEOUT: Millis = 53;
 pub const GRACE: Millis = 24;
 pub const EXPIRY: Millis = 35;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Script {
     pub setup: Setup,
     pub steps: Vec<Step>,
+}
+
+impl fmt::Debug for Script {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{:?}", self.setup)?;
+        self.steps.iter().enumerate().try_for_each(|(id, step)| writeln!(f, "{id:4}: {step:?}"))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -13,6 +13,7 @@ use formic::{Keyed, Pool};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use self::batches::{GroupRig, SharedGroup, StreamRig};
 pub use self::journal::Journal;
@@ -32,6 +33,8 @@ pub struct Rig {
     group: SharedGroup,
     streams: [StreamRig; 2],
     strings: BTreeMap<Id, Strings>,
+    /// Cancels the calls that running work made to a level other than its own.
+    crossings: Vec<CancellationToken>,
     watchers: JoinSet<()>,
 }
 
@@ -53,6 +56,7 @@ impl Rig {
             streams: [Batch::Map, Batch::MapUnordered]
                 .map(|b| StreamRig::new(b, batch_pool.clone())),
             strings: BTreeMap::new(),
+            crossings: Vec::new(),
             watchers: JoinSet::new(),
             journal,
             handles,
@@ -87,8 +91,11 @@ impl Rig {
             }
             Step::Call(call) => _ = tokio::spawn(self.call(id, call)?),
             Step::Nest(holder, call) => {
-                let call = self.call(id, call)?;
-                self.order(holder, Order::Await(call))?;
+                let order = Order::Await(self.call(id, call)?);
+                if self.strings.get(&holder)?.level != call.level {
+                    self.crossings.push(self.strings[&id].cancel.clone());
+                }
+                self.order(holder, order)?;
             }
             Step::Finish(id) => self.order(id, Order::Finish)?,
             Step::Panic(id) => self.order(id, Order::Panic)?,
@@ -114,6 +121,12 @@ impl Rig {
     /// From now on, all work ends as soon as it runs.
     pub fn finish_all(&mut self) {
         self.strings.clear();
+    }
+
+    /// Lifts what a pool can't get past by itself: a pause, or subpools that wait for each other.
+    pub fn unblock(&self) {
+        self.crossings.iter().for_each(CancellationToken::cancel);
+        (0..self.handles.len()).for_each(|level| self.pool(level).resume());
     }
 
     /// What has happened since the last view, and how things stand.

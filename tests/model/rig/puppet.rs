@@ -8,7 +8,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_util::sync::CancellationToken;
 
 use super::journal::Journal;
-use crate::script::{Call, Id, Way};
+use crate::script::{Call, Id, LevelId, Way};
 use crate::view::{Event, Outcome};
 
 pub enum Order {
@@ -26,6 +26,7 @@ pub struct Puppet {
 
 /// The rig's end of a call.
 pub struct Strings {
+    pub level: LevelId,
     pub orders: UnboundedSender<Order>,
     pub cancel: CancellationToken,
 }
@@ -57,7 +58,7 @@ impl Puppet {
     pub fn new(id: Id, call: Call, journal: Journal) -> (Self, Strings) {
         let ((sender, orders), cancel) = (mpsc::unbounded_channel(), CancellationToken::new());
         let caller = Caller { id, journal, cancel: cancel.clone() };
-        (Self { call, caller, orders }, Strings { orders: sender, cancel })
+        (Self { call, caller, orders }, Strings { level: call.level, orders: sender, cancel })
     }
 
     /// Notes that it has its slots, until it is dropped.

@@ -52,6 +52,8 @@ impl Model<'_> {
         }
         if moves.is_empty() {
             moves.extend(self.ids(|w| w.phase == Phase::Arriving).into_iter().map(Move::Arrive));
+            let overdue = self.ids(|w| w.phase == Phase::Waiting { deadline: Some(self.now) });
+            moves.extend(overdue.into_iter().map(|id| Move::Refuse(id, SubmitError::Timeout)));
         }
         // The order in which work ends only matters to those in line.
         let orders = if self.levels.iter().all(|l| l.line.is_empty()) { 1 } else { usize::MAX };
@@ -94,13 +96,11 @@ impl Model<'_> {
         let of_watchers = self.watchers.iter().filter_map(|(&id, w)| Some((w.deadline?, id)));
         let due = of_waiters.chain(of_watchers).min().filter(|&(at, _)| at <= until);
         self.now = due.map_or(until, |(at, _)| at);
-        due.inspect(|&(_, id)| self.time_out(id)).is_some()
+        due.inspect(|&(_, id)| self.give_up_watching(id)).is_some()
     }
 
-    fn time_out(&mut self, id: Id) {
-        let Some(Watcher { watch, level, .. }) = self.watchers.remove(&id) else {
-            return self.refuse(id, SubmitError::Timeout);
-        };
+    fn give_up_watching(&mut self, id: Id) {
+        let Some(Watcher { watch, level, .. }) = self.watchers.remove(&id) else { return };
         self.emit(id, Event::Returned(Err(self.running(level))));
         if watch == Watch::Shutdown {
             self.abort_all(level);
