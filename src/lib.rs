@@ -20,6 +20,9 @@ mod pool;
 pub mod middleware;
 mod results;
 
+#[cfg(all(test, formic_loom))]
+mod model_check;
+
 pub use self::admission::Priority;
 pub use self::error::{ConfigError, ReleaseTimeout, SubmitError};
 pub use self::pool::{Builder, FnPool, InvokeError, Keyed, Permit, Pool};

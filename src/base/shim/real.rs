@@ -1,4 +1,4 @@
-//! The one door to locks, atomics, clocks and the scheduler, so that a model checker can stand in.
+//! The primitives that ship: those of std and tokio.
 
 use std::sync::PoisonError;
 

@@ -1,0 +1,36 @@
+//! The primitives under loom, which switches threads at every lock and atomic operation.
+//!
+//! All of loom's threads share one real thread. It can't see `Arc`, `OnceLock`, `Notify` or
+//! `CancellationToken`, so a switch while one of those holds a real lock would hang. None runs our
+//! code under its lock, except to clone or drop a waker, so wakers here are plain `Arc`s.
+
+mod runtime;
+mod time;
+
+pub(crate) use loom::sync::MutexGuard;
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+pub(crate) use self::runtime::{Runtime, RuntimeId, TaskId, current_task};
+pub(crate) use self::time::{Stopwatch, advance_clock, now, sleep_until};
+
+/// loom's own macro does not parse `const` blocks, but takes one as a ready-made expression.
+macro_rules! const_thread_local {
+    ($($(#[$attribute:meta])* static $name:ident: $kind:ty = $value:expr;)*) => {
+        loom::thread_local! { $($(#[$attribute])* static $name: $kind = $value;)* }
+    };
+}
+pub(crate) use const_thread_local as thread_local;
+
+#[derive(Default)]
+pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(loom::sync::Mutex::new(value))
+    }
+
+    #[track_caller]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap()
+    }
+}

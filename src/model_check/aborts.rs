@@ -1,0 +1,97 @@
+//! Aborts against jobs that start, suspend and complete.
+
+use std::future::pending;
+use std::time::Duration;
+
+use super::harness::{Model, block_on};
+use crate::Pool;
+
+#[test]
+fn an_abort_that_races_completion_spares_the_workers_next_job() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        let first = world.pool.try_spawn(job).unwrap();
+        let next = world.pool.try_spawn(world.jobs.quick()).unwrap();
+        world.race(move |_| drop(hold), || first.abort());
+        let completed = block_on(first).is_ok();
+        block_on(next).unwrap();
+        assert_eq!(world.jobs.ran(), 1 + usize::from(completed));
+        assert_eq!(world.pool.stats().cancelled, u64::from(!completed));
+    });
+}
+
+#[test]
+fn an_abort_reaches_a_job_anywhere_between_the_queue_and_its_first_await() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let permit = world.permit();
+        let handle = world.pool.try_spawn(world.jobs.after(pending::<()>())).unwrap();
+        world.race(move |_| drop(permit), || handle.abort());
+        assert!(handle.is_finished());
+        assert!(block_on(handle).unwrap_err().is_cancelled());
+    });
+}
+
+#[test]
+fn a_handle_resolves_only_once_the_slot_is_free() {
+    Model::of(Pool::builder(1)).check(|world| {
+        world.explore(|| {
+            block_on(world.pool.try_spawn(world.jobs.quick()).unwrap()).unwrap();
+            assert_eq!(world.jobs.alive(), 0);
+            drop(world.permit());
+        });
+    });
+}
+
+#[test]
+fn an_aborted_group_gives_one_result_for_each_job() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let mut group = world.pool.group();
+        let (hold, job) = world.jobs.held();
+        block_on(group.spawn(job)).unwrap();
+        block_on(group.spawn(world.jobs.after(pending::<()>()))).unwrap();
+        let ((), results) = world.race(
+            move |_| drop(hold),
+            || {
+                group.abort_all();
+                block_on(group.join_all())
+            },
+        );
+        let completed: Vec<_> = results.iter().map(Result::is_ok).collect();
+        assert_eq!(completed, [world.jobs.ran() == 1, false]);
+    });
+}
+
+#[test]
+fn abort_all_reaches_every_earlier_job_and_no_later_one() {
+    Model::of(Pool::builder(1).queue(2)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        let earlier = world.pool.try_spawn(world.jobs.after(pending::<()>())).unwrap();
+        let ((), later) = world.race(
+            move |_| drop(hold),
+            || {
+                world.pool.abort_all();
+                world.pool.try_spawn(world.jobs.quick()).unwrap()
+            },
+        );
+        assert!(earlier.is_finished());
+        assert!(block_on(earlier).unwrap_err().is_cancelled());
+        block_on(later).unwrap();
+    });
+}
+
+#[test]
+fn shutdown_returns_only_once_the_aborted_jobs_are_gone() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let permit = world.permit();
+        world.pool.try_submit(world.jobs.after(pending::<()>())).unwrap();
+        let ((), alive) = world.race(
+            move |_| drop(permit),
+            || {
+                block_on(world.pool.shutdown(Duration::ZERO)).unwrap_err();
+                world.jobs.alive()
+            },
+        );
+        assert_eq!(alive, 0);
+    });
+}

@@ -1,0 +1,83 @@
+//! The ways in which a model's callers wait.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+
+use loom::sync::Condvar;
+use tokio_test::task::{self, Spawn};
+
+use crate::base::shim::Mutex;
+
+/// Unlike loom's own, it never polls without a wake, which would hide a lost one. A wake that never
+/// comes is reported by loom as a deadlock.
+pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
+    let bell = Arc::new(Bell { rung: Mutex::new(false), ringing: Condvar::new() });
+    let waker = Waker::from(bell.clone());
+    let mut future = pin!(future);
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return output;
+        }
+        let mut rung = bell.rung.lock();
+        while !std::mem::take(&mut *rung) {
+            rung = bell.ringing.wait(rung).unwrap();
+        }
+    }
+}
+
+struct Bell {
+    rung: Mutex<bool>,
+    ringing: Condvar,
+}
+
+impl Wake for Bell {
+    fn wake(self: Arc<Self>) {
+        *self.rung.lock() = true;
+        self.ringing.notify_one();
+    }
+}
+
+/// A future that has been polled once and was not ready.
+pub(crate) struct Suspended<F>(Spawn<F>);
+
+impl<F: Future> Suspended<F> {
+    #[track_caller]
+    pub(crate) fn new(future: F) -> Self {
+        let mut future = task::spawn(future);
+        assert!(future.poll().is_pending(), "it did not have to wait");
+        Self(future)
+    }
+
+    pub(crate) fn is_woken(&self) -> bool {
+        self.0.is_woken()
+    }
+
+    /// The output, which must be ready and must have been announced by a wake.
+    #[track_caller]
+    pub(crate) fn output(mut self) -> F::Output {
+        assert!(self.is_woken(), "the wake-up was lost");
+        let Poll::Ready(output) = self.0.poll() else { panic!("it was woken for nothing") };
+        output
+    }
+}
+
+/// Blocks threads until enough of them have come. Clones share the meeting.
+#[derive(Clone)]
+pub(crate) struct Meeting(Arc<(Mutex<usize>, Condvar)>);
+
+impl Meeting {
+    pub(crate) fn of(threads: usize) -> Self {
+        Self(Arc::new((Mutex::new(threads), Condvar::new())))
+    }
+
+    pub(crate) fn attend(&self) {
+        let (absent, arrival) = &*self.0;
+        let mut absent = absent.lock();
+        *absent -= 1;
+        arrival.notify_all();
+        while *absent > 0 {
+            absent = arrival.wait(absent).unwrap();
+        }
+    }
+}

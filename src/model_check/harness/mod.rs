@@ -1,0 +1,124 @@
+//! Sets a pool up, explores one race on it, and audits what is left.
+
+mod callers;
+mod jobs;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use loom::thread;
+
+pub(super) use self::callers::{Meeting, Suspended, block_on};
+pub(super) use self::jobs::Jobs;
+use crate::base::shim::{self, Runtime};
+use crate::{Builder, Permit, Pool};
+
+/// Longer than any timer that a model sets.
+const LONG_AFTER: Duration = Duration::from_secs(60);
+
+pub(super) struct Model {
+    pool: Builder,
+    threads: usize,
+    preemptions: usize,
+}
+
+impl Model {
+    /// A model of `pool`, on a runtime with one thread.
+    pub(super) fn of(pool: Builder) -> Self {
+        Self { pool, threads: 1, preemptions: 3 }
+    }
+
+    pub(super) fn runtime_threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    pub(super) fn preemptions(self, preemptions: usize) -> Self {
+        Self { preemptions, ..self }
+    }
+
+    /// Runs `scenario` once for each interleaving of its [race](World::race).
+    pub(super) fn check(self, scenario: fn(&Rc<World>)) {
+        // Drains take their deadline from tokio. Nobody drives its timers, so only zero expires.
+        let timers =
+            tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+        let timers = timers.unwrap();
+        let _context = timers.enter();
+
+        let mut loom = loom::model::Builder::new();
+        loom.preemption_bound.get_or_insert(self.preemptions);
+        loom.max_branches = 10_000;
+        loom.expect_explicit_explore = true;
+        loom.check(move || {
+            let runtime = Runtime::start(self.threads);
+            let pool = self.pool.clone().build().unwrap();
+            let world = Rc::new(World { pool, jobs: Jobs::default(), runtime });
+            scenario(&world);
+            Rc::into_inner(world).expect("the race is over").audit();
+        });
+    }
+}
+
+pub(super) struct World {
+    pub(super) pool: Pool,
+    pub(super) jobs: Jobs,
+    pub(super) runtime: Runtime,
+}
+
+impl World {
+    /// Explores `alone` against the runtime's threads, until they have nothing left to do.
+    pub(super) fn explore<R>(&self, alone: impl FnOnce() -> R) -> R {
+        self.runtime.quiesce();
+        loom::explore();
+        let result = alone();
+        self.runtime.quiesce();
+        loom::stop_exploring();
+        result
+    }
+
+    /// Explores `there`, on a thread of its own, against `here` and the runtime's threads.
+    pub(super) fn race<A: 'static, B>(
+        self: &Rc<Self>,
+        there: impl FnOnce(&Self) -> A + 'static,
+        here: impl FnOnce() -> B,
+    ) -> (A, B) {
+        self.explore(|| {
+            let world = self.clone();
+            let there = thread::spawn(move || there(&world));
+            let here = here();
+            (there.join().unwrap(), here)
+        })
+    }
+
+    pub(super) fn permit(&self) -> Permit {
+        self.pool.try_reserve().unwrap()
+    }
+
+    /// Runs one job, which leaves a worker idle.
+    pub(super) fn warm_up(&self) {
+        self.pool.try_submit(async {}).unwrap();
+        self.runtime.quiesce();
+    }
+
+    /// Lets every timer fire, and returns the number of tasks that remain.
+    pub(super) fn tasks_after_expiry(&self) -> usize {
+        shim::advance_clock(LONG_AFTER);
+        self.runtime.quiesce()
+    }
+
+    /// What holds after every scenario.
+    fn audit(self) {
+        self.runtime.quiesce();
+        let stats = self.pool.stats();
+        assert_eq!((stats.running, stats.queued, stats.waiting), (0, 0, 0), "{stats:?}");
+        assert_eq!(stats.panicked, 0);
+        assert_eq!(stats.accepted, stats.completed + stats.cancelled, "{stats:?}");
+        assert_eq!(self.jobs.alive(), 0, "a job was neither run nor dropped");
+        assert_eq!(self.tasks_after_expiry(), 0, "a task outlives the expiry");
+
+        self.pool.reboot();
+        let permits: Vec<_> =
+            (0..=stats.capacity).map_while(|_| self.pool.try_reserve().ok()).collect();
+        assert_eq!(permits.len(), stats.capacity, "a slot was lost or made up");
+        self.runtime.shut_down();
+    }
+}

@@ -1,0 +1,140 @@
+//! Waiters and queued jobs against slots that come free.
+
+use std::sync::mpsc;
+
+use super::harness::{Meeting, Model, Suspended, block_on};
+use crate::{Pool, SubmitError};
+
+#[test]
+fn a_cancelled_waiter_passes_a_freed_slot_on() {
+    Model::of(Pool::builder(1)).runtime_threads(0).check(|world| {
+        let permit = world.permit();
+        let [first, second] = [(); 2].map(|()| Suspended::new(world.pool.reserve()));
+        world.race(move |_| drop(permit), || drop(first));
+        drop(second.output().unwrap());
+        assert_eq!(world.pool.stats().accepted, 2);
+    });
+}
+
+#[test]
+fn a_cancelled_submit_never_runs_and_passes_a_workers_slot_on() {
+    Model::of(Pool::builder(1)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        let [first, second] =
+            [(); 2].map(|()| Suspended::new(world.pool.submit(world.jobs.quick())));
+        world.race(move |_| drop(hold), || drop(first));
+        assert_eq!(second.output(), Ok(()));
+        world.runtime.quiesce();
+        assert_eq!(world.jobs.ran(), 2);
+    });
+}
+
+#[test]
+fn a_newcomer_that_passes_a_waiter_does_not_strand_it() {
+    Model::of(Pool::builder(1)).runtime_threads(0).check(|world| {
+        let permit = world.permit();
+        let waiter = Suspended::new(world.pool.reserve());
+        let ((), newcomer) = world.race(move |_| drop(permit), || world.pool.try_reserve());
+        assert_ne!(newcomer.is_ok(), waiter.is_woken(), "exactly one of them has the slot");
+        drop(newcomer);
+        drop(waiter.output().unwrap());
+    });
+}
+
+#[test]
+fn slots_that_come_free_together_reach_as_many_waiters() {
+    Model::of(Pool::builder(2)).runtime_threads(2).preemptions(2).check(|world| {
+        let holds = [(); 2].map(|()| {
+            let (hold, job) = world.jobs.held();
+            world.pool.try_submit(job).unwrap();
+            hold
+        });
+        let waiters = [(); 2].map(|()| Suspended::new(world.pool.reserve()));
+        world.explore(|| drop(holds));
+        assert!(waiters.iter().all(Suspended::is_woken));
+    });
+}
+
+#[test]
+fn tune_up_and_a_completion_each_serve_a_waiter() {
+    Model::of(Pool::builder(1)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        let waiters = [(); 3].map(|()| Suspended::new(world.pool.reserve()));
+        world.race(move |_| drop(hold), || world.pool.tune(2).unwrap());
+        assert_eq!(waiters.each_ref().map(Suspended::is_woken), [true, true, false]);
+    });
+}
+
+#[test]
+fn no_slot_is_granted_after_tune_down_until_there_is_room() {
+    Model::of(Pool::builder(2)).check(|world| {
+        let permit = world.permit();
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        let waiter = Suspended::new(world.pool.reserve());
+        let ((), served_in_time) = world.race(
+            move |_| drop(hold),
+            || {
+                world.pool.tune(1).unwrap();
+                world.pool.waiting() == 0
+            },
+        );
+        assert_eq!(waiter.is_woken(), served_in_time);
+        drop(permit);
+        drop(waiter.output().unwrap());
+    });
+}
+
+#[test]
+fn a_freed_slot_makes_room_in_the_queue_and_order_is_kept() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let permit = world.permit();
+        let (order, seen) = mpsc::channel();
+        let job = |n| {
+            let order = order.clone();
+            world.jobs.after(async move { order.send(n) })
+        };
+        world.pool.try_submit(job(1)).unwrap();
+        let ((), submitted) =
+            world.race(move |_| drop(permit), || block_on(world.pool.submit(job(2))));
+        assert_eq!(submitted, Ok(()));
+        assert_eq!(seen.try_iter().collect::<Vec<_>>(), [1, 2]);
+    });
+}
+
+#[test]
+fn a_cancelled_waiter_passes_its_room_in_the_queue_on() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let permit = world.permit();
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        let [first, second] =
+            [(); 2].map(|()| Suspended::new(world.pool.submit(world.jobs.quick())));
+        world.race(move |_| drop(permit), || drop(first));
+        assert_eq!(second.output(), Ok(()));
+        assert_eq!(world.pool.try_submit(world.jobs.quick()), Err(SubmitError::Overload));
+        drop(hold);
+        world.runtime.quiesce();
+        assert_eq!((world.jobs.ran(), world.jobs.peak()), (2, 1));
+    });
+}
+
+#[test]
+fn of_two_nested_waits_exactly_one_would_deadlock() {
+    Model::of(Pool::builder(2)).runtime_threads(0).check(|world| {
+        let both_inside = Meeting::of(2);
+        let nest = move |pool: &Pool| {
+            let outer = async {
+                both_inside.attend();
+                pool.run(async {}).await
+            };
+            block_on(pool.run(outer)).unwrap()
+        };
+        let theirs = nest.clone();
+        let (there, here) = world.race(move |world| theirs(&world.pool), || nest(&world.pool));
+        assert_ne!(there, here);
+        assert_eq!(there.and(here), Err(SubmitError::WouldDeadlock));
+    });
+}

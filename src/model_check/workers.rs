@@ -1,0 +1,141 @@
+//! The hand-off of jobs against workers that go idle, expire, block or lose their runtime.
+
+use std::time::Duration;
+
+use super::harness::{Meeting, Model, Suspended, block_on};
+use crate::base::shim;
+use crate::{Pool, SubmitError};
+
+const EXPIRY: Duration = Duration::from_secs(1);
+
+#[test]
+fn a_job_submitted_as_the_worker_goes_idle_runs() {
+    Model::of(Pool::builder(1)).check(|world| {
+        world.explore(|| {
+            for _ in 0..2 {
+                block_on(world.pool.submit(world.jobs.quick())).unwrap();
+            }
+        });
+        assert_eq!(world.jobs.ran(), 2);
+        assert_eq!(world.pool.stats().workers, 1);
+    });
+}
+
+#[test]
+fn two_submitters_share_one_slot() {
+    Model::of(Pool::builder(1)).runtime_threads(2).preemptions(2).check(|world| {
+        world.warm_up();
+        let submitted = world.race(
+            |world| block_on(world.pool.submit(world.jobs.quick())),
+            || block_on(world.pool.submit(world.jobs.quick())),
+        );
+        assert_eq!(submitted, (Ok(()), Ok(())));
+        assert_eq!((world.jobs.ran(), world.jobs.peak()), (2, 1));
+    });
+}
+
+#[test]
+fn a_job_submitted_at_the_reapers_tick_runs() {
+    Model::of(Pool::builder(1).expiry(EXPIRY)).runtime_threads(2).check(|world| {
+        world.warm_up();
+        world.explore(|| {
+            shim::advance_clock(EXPIRY);
+            world.pool.try_submit(world.jobs.quick()).unwrap();
+        });
+        assert_eq!(world.jobs.ran(), 1);
+    });
+}
+
+#[test]
+fn a_suspended_job_does_not_hold_up_the_next() {
+    Model::of(Pool::builder(2)).check(|world| {
+        let (_hold, job) = world.jobs.held();
+        world.explore(|| {
+            world.pool.try_submit(job).unwrap();
+            world.pool.try_submit(world.jobs.quick()).unwrap();
+        });
+        assert_eq!(world.jobs.ran(), 1);
+    });
+}
+
+#[test]
+fn a_job_that_blocks_its_thread_does_not_hold_up_the_next() {
+    Model::of(Pool::builder(2)).runtime_threads(2).preemptions(2).check(|world| {
+        let meeting = Meeting::of(2);
+        world.explore(|| {
+            for meeting in [meeting.clone(), meeting] {
+                world.pool.try_submit(world.jobs.after(async move { meeting.attend() })).unwrap();
+            }
+        });
+        assert_eq!(world.jobs.ran(), 2);
+    });
+}
+
+#[test]
+fn a_worker_that_goes_straight_to_its_next_job_leaves_no_errand_undone() {
+    Model::of(Pool::builder(3)).runtime_threads(2).preemptions(2).check(|world| {
+        // Workers only put errands off after a long run of quick jobs.
+        (0..32).for_each(|_| world.warm_up());
+        let meeting = Meeting::of(2);
+        let theirs = meeting.clone();
+        let _permit = world.permit();
+        let (first, second) = (world.permit(), world.permit());
+        let waiter = Suspended::new(world.pool.reserve());
+        world.explore(|| {
+            let handle = first.spawn(world.jobs.quick()).unwrap();
+            second.submit(async move { theirs.attend() }).unwrap();
+            block_on(handle).unwrap();
+            meeting.attend();
+        });
+        drop(waiter.output().unwrap());
+    });
+}
+
+#[test]
+fn every_task_ends_when_the_last_handle_goes_as_a_job_does() {
+    Model::of(Pool::builder(1)).check(|world| {
+        let pool = Pool::builder(1).queue(1).build().unwrap();
+        let (hold, job) = world.jobs.held();
+        pool.try_submit(job).unwrap();
+        pool.try_submit(world.jobs.quick()).unwrap();
+        world.race(move |_| drop(hold), || drop(pool));
+        assert_eq!((world.jobs.ran(), world.runtime.quiesce()), (2, 0));
+    });
+}
+
+#[test]
+fn a_job_submitted_as_its_runtime_shuts_down_is_refused_or_resolves() {
+    Model::of(Pool::builder(1)).check(|world| {
+        world.warm_up();
+        let (spawned, ()) = world
+            .race(|world| world.pool.try_spawn(world.jobs.quick()), || world.runtime.shut_down());
+        match spawned {
+            Ok(handle) => assert_eq!(block_on(handle).is_ok(), world.jobs.ran() == 1),
+            Err(reason) => assert_eq!((reason, world.jobs.ran()), (SubmitError::NoRuntime, 0)),
+        }
+    });
+}
+
+#[test]
+fn a_runtime_that_shuts_down_gives_its_slots_to_the_waiters() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        let queued = world.pool.try_spawn(world.jobs.quick()).unwrap();
+        let waiter = Suspended::new(world.pool.reserve());
+        world.race(move |_| drop(hold), || world.runtime.shut_down());
+        assert!(queued.is_finished());
+        drop(waiter.output().unwrap());
+    });
+}
+
+#[test]
+fn a_job_queued_as_its_runtime_shuts_down_resolves_without_a_slot() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        world.warm_up();
+        let _permit = world.permit();
+        let (spawned, ()) = world
+            .race(|world| world.pool.try_spawn(world.jobs.quick()), || world.runtime.shut_down());
+        assert_ne!(spawned.map(|handle| handle.is_finished()), Ok(false));
+    });
+}
