@@ -154,9 +154,14 @@ impl Caller {
         match self.rng.random_range(0..8) {
             0 if phase.is_stormy() => return group.shutdown().await,
             1 if phase.is_stormy() => group.abort_all(),
+            2 | 3 => {
+                let results = group.join_all().await;
+                assert_eq!(results.len(), ids.len());
+                return iter::zip(ids, results)
+                    .for_each(|(id, result)| phase.check_result(id, result));
+            }
             _ => {}
         }
-        // One by one, since a panic that `join_all` had gathered would be dropped with it.
         for _ in 0..ids.len() {
             let result = group.join_next().await.expect("each job has a result");
             phase.check_result(id_of(&result, &ids), result);
