@@ -1,0 +1,93 @@
+//! An axum server with a limited route, a health check, Prometheus metrics and graceful shutdown.
+//!
+//! ```text
+//! cargo run --example axum_server --features http,metrics -- --capacity 2
+//! curl --parallel --parallel-immediate 'http://127.0.0.1:3000/work/[500-509]'
+//! curl http://127.0.0.1:3000/metrics
+//! ```
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::Path;
+use axum::routing::get;
+use clap::Parser;
+use formic::Pool;
+use formic::middleware::HttpLimitLayer;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::TcpListener;
+use tokio::time::{sleep, timeout};
+
+const UPKEEP_PERIOD: Duration = Duration::from_secs(5);
+
+/// Serves /work/MILLIS, which is limited, and /health and /metrics, which are not.
+///
+/// On Ctrl-C or SIGTERM, waiting requests get a 503 and running ones may finish.
+/// The exit status is 1 if any connection had to be cut off.
+#[derive(Parser)]
+struct Args {
+    /// The address to listen on; port 0 picks a free one
+    #[arg(long, default_value = "127.0.0.1:3000")]
+    listen: SocketAddr,
+    /// How many requests to work on at once
+    #[arg(long, default_value_t = 16)]
+    capacity: usize,
+    /// How long a shutdown waits for requests, in milliseconds
+    #[arg(long, default_value_t = 5000)]
+    grace_ms: u64,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    // A pool reports to the recorder that is installed when it is built.
+    let metrics = install_recorder()?;
+    let pool = Pool::builder(args.capacity).name("api").build()?;
+
+    let limit = HttpLimitLayer::new(pool.clone())
+        .bypass(|parts| matches!(parts.uri.path(), "/health" | "/metrics"));
+    let app = Router::new()
+        .route("/work/{millis}", get(work))
+        .route("/health", get(async || "ok\n"))
+        .route("/metrics", get(async move || metrics.render()))
+        .layer(limit);
+
+    let stopping = pool.clone();
+    ctrlc::set_handler(move || stopping.release())?;
+    let listener = TcpListener::bind(args.listen)
+        .await
+        .with_context(|| format!("cannot listen on {}", args.listen))?;
+    println!("listening on {}", listener.local_addr()?);
+
+    let watched = pool.clone();
+    let server =
+        axum::serve(listener, app).with_graceful_shutdown(async move { watched.closed().await });
+    let server = tokio::spawn(server.into_future());
+
+    pool.closed().await;
+    // The server, unlike the pool, also waits until the last responses have been written.
+    let grace = Duration::from_millis(args.grace_ms);
+    let served = timeout(grace, server).await.context("connections were cut off")?;
+    Ok(served??)
+}
+
+/// Stands for a call to a slow backend.
+async fn work(Path(millis): Path<u16>) -> String {
+    sleep(Duration::from_millis(millis.into())).await;
+    format!("worked for {millis} ms\n")
+}
+
+fn install_recorder() -> anyhow::Result<PrometheusHandle> {
+    let metrics = PrometheusBuilder::new().install_recorder()?;
+    let upkeep = metrics.clone();
+    // Otherwise histogram samples pile up for as long as nobody scrapes them.
+    tokio::spawn(async move {
+        loop {
+            sleep(UPKEEP_PERIOD).await;
+            upkeep.run_upkeep();
+        }
+    });
+    Ok(metrics)
+}
