@@ -1,0 +1,14 @@
+//! The tower layers: polled by hand, in virtual time, and in real servers on loopback.
+#![cfg(feature = "http")]
+
+mod allocations;
+mod bodies;
+mod both_layers;
+mod refusals;
+mod support;
+mod tenants;
+mod types;
+mod waiting;
+mod with_axum;
+#[cfg(feature = "tonic")]
+mod with_tonic;

@@ -1,0 +1,66 @@
+//! How long a request waits, in virtual time.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use formic::middleware::{HttpLimitLayer, LimitLayer};
+use formic::{Builder, Pool};
+use http::StatusCode;
+use tokio::time::{Instant, timeout};
+use tower::{Layer, ServiceExt, service_fn};
+
+use crate::support::{get, through};
+
+const SECOND: Duration = Duration::from_secs(1);
+const HOUR: Duration = Duration::from_secs(3600);
+
+/// When a request to the full `pool` is refused, if within an hour. It must make no difference
+/// whether the pool is the layer's own or is selected.
+async fn refused_after(pool: Pool) -> Option<Duration> {
+    let _only_slot = pool.try_reserve().unwrap();
+    let wait = async |layer: HttpLimitLayer| {
+        let start = Instant::now();
+        let response = timeout(HOUR, through(&layer, get("/"), Body::empty())).await.ok()?;
+        assert_eq!(response.status(), StatusCode::SERVICE_UNAVAILABLE);
+        Some(start.elapsed())
+    };
+    let own = wait(HttpLimitLayer::new(pool.clone())).await;
+    let selecting = HttpLimitLayer::new(Pool::new(1)).select(move |_| Some(pool.clone()));
+    assert_eq!(wait(selecting).await, own);
+    own
+}
+
+fn built(option: impl FnOnce(Builder) -> Builder) -> Pool {
+    option(Pool::builder(1)).build().unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_http_request_waits_one_second_by_default() {
+    assert_eq!(refused_after(Pool::new(1)).await, Some(SECOND));
+    assert_eq!(refused_after(built(|pool| pool.queue(8))).await, Some(SECOND));
+    assert_eq!(refused_after(Pool::new(8).keyed(1).get("key")).await, Some(SECOND));
+}
+
+#[tokio::test(start_paused = true)]
+async fn any_explicit_bound_replaces_the_default() {
+    let long = 5 * SECOND;
+    assert_eq!(refused_after(built(|pool| pool.max_wait(long))).await, Some(long));
+    assert_eq!(refused_after(Pool::new(1).with_max_wait(long)).await, Some(long));
+    assert_eq!(refused_after(built(|pool| pool.codel(long, long))).await, Some(long));
+    assert_eq!(refused_after(built(|pool| pool.nonblocking(true))).await, Some(Duration::ZERO));
+    assert_eq!(refused_after(built(|pool| pool.max_wait(Duration::MAX))).await, None);
+    assert_eq!(refused_after(built(|pool| pool.max_waiting(8))).await, None);
+    assert_eq!(refused_after(built(|pool| pool.max_waiting(8)).subpool(1)).await, None);
+    assert_eq!(refused_after(Pool::new(8).keyed(1).max_waiting(8).get("key")).await, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_default_binds_neither_the_pools_other_users_nor_limit_layer() {
+    let pool = Pool::new(1);
+    let _layer = HttpLimitLayer::new(pool.clone());
+    let _only_slot = pool.try_reserve().unwrap();
+    timeout(HOUR, pool.reserve()).await.unwrap_err();
+    let service = LimitLayer::new(pool).layer(service_fn(async |()| Ok::<_, Infallible>(())));
+    timeout(HOUR, service.oneshot(())).await.unwrap_err();
+}
