@@ -62,7 +62,8 @@ impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Setti
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Result<(), SubmitError>> {
-        self.slot().as_mut().map_or(Poll::Ready(Ok(())), |slot| slot.poll_acquire(cx))
+        let Some(slot) = self.slot() else { return Poll::Ready(Ok(())) };
+        if slot.try_at_gate() { Poll::Ready(Ok(())) } else { poll_acquire(slot, cx) }
     }
 
     /// Drives the inner service for an admitted request. The slot is still held afterwards.
@@ -106,6 +107,15 @@ impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Setti
     }
 }
 
+/// Out of line, to keep the path of a request that finds a slot free short.
+#[inline(never)]
+fn poll_acquire(
+    slot: &mut Slot<impl Borrow<Pool>>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<(), SubmitError>> {
+    slot.poll_acquire(cx)
+}
+
 pin_project! {
     #[project = PinnedStage]
     #[project_replace = OwnedStage]
@@ -119,7 +129,7 @@ pin_project! {
 impl<S: Service<Request>, Request> Future for Stage<S, Request, S::Future> {
     type Output = Result<S::Response, S::Error>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let PinnedStage::Unsent { service, request } = self.as_mut().project() {
             if let Err(error) = ready!(service.poll_ready(cx)) {

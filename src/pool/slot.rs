@@ -82,6 +82,17 @@ impl<P: Borrow<Pool>> Slot<P> {
         &mut self.pool
     }
 
+    /// Whether the slot is held, once the lock-free way has been tried. Spends no budget, so it is
+    /// for callers that have other awaits of their own.
+    #[cfg(feature = "tower")]
+    #[inline]
+    pub(crate) fn try_at_gate(&mut self) -> bool {
+        if self.ticket.is_none() {
+            self.ticket = self.pool.borrow().take_at_gate(&self.place);
+        }
+        self.ticket.is_some()
+    }
+
     /// Ready once the slot is held, and at once from then on.
     #[inline]
     pub(crate) fn poll_acquire(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), SubmitError>> {
