@@ -7,7 +7,7 @@ use axum::body::Body;
 use formic::middleware::{HttpLimitLayer, LimitLayer};
 use formic::{Builder, Pool};
 use http::StatusCode;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::support::{get, through};
@@ -26,6 +26,8 @@ async fn refused_after(pool: Pool) -> Option<Duration> {
         Some(start.elapsed())
     };
     let own = wait(HttpLimitLayer::new(pool.clone())).await;
+    // Lets `codel` forget the first request.
+    sleep(HOUR).await;
     let selecting = HttpLimitLayer::new(Pool::new(1)).select(move |_| Some(pool.clone()));
     assert_eq!(wait(selecting).await, own);
     own
@@ -47,7 +49,7 @@ async fn any_explicit_bound_replaces_the_default() {
     let long = 5 * SECOND;
     assert_eq!(refused_after(built(|pool| pool.max_wait(long))).await, Some(long));
     assert_eq!(refused_after(Pool::new(1).with_max_wait(long)).await, Some(long));
-    assert_eq!(refused_after(built(|pool| pool.codel(long, long))).await, Some(long));
+    assert_eq!(refused_after(built(|pool| pool.codel(SECOND, long))).await, Some(long));
     assert_eq!(refused_after(built(|pool| pool.nonblocking(true))).await, Some(Duration::ZERO));
     assert_eq!(refused_after(built(|pool| pool.max_wait(Duration::MAX))).await, None);
     assert_eq!(refused_after(built(|pool| pool.max_waiting(8))).await, None);
