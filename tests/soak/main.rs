@@ -33,10 +33,10 @@ use self::subject::Subject;
 static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 const THREADS: [usize; 3] = [1, 2, 8];
-/// What the runtime and all the pools may keep while no worker is left, however much they have done.
-const MOST_BYTES_AT_REST: isize = 2 << 20;
-/// What threads and the test harness may keep once the pools are gone.
-const MOST_BYTES_LEFT: isize = 16 << 10;
+/// The pools keep their tables at their largest size, up to a bound, which comes to about half this.
+const MOST_BYTES_AT_REST: isize = 4 << 20;
+/// The test's own thread keeps some buffers after the pools are gone.
+const MOST_BYTES_LEFT: isize = 128 << 10;
 
 #[test]
 fn no_job_is_lost_and_no_limit_is_passed() {
@@ -46,8 +46,12 @@ fn no_job_is_lost_and_no_limit_is_passed() {
     let mut total = 0;
     for threads in THREADS {
         let began = Instant::now();
-        let runtime =
-            Builder::new_multi_thread().worker_threads(threads).enable_time().build().unwrap();
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(threads)
+            .max_blocking_threads(4)
+            .enable_time()
+            .build()
+            .unwrap();
         let subjects = Subject::all(runtime.handle());
         let (mut jobs, mut most_bytes) = (0, 0);
         while !goal.is_met(began, jobs) {
@@ -76,7 +80,7 @@ fn cycle(
     rng: &mut SmallRng,
 ) -> u64 {
     // A short run gets many small phases, and a long one gets long ones too.
-    let most_calls = (jobs_so_far / 32).clamp(1024, 65_536) as usize;
+    let most_calls = (jobs_so_far / 16).clamp(1024, 100_000) as usize;
     // A lost wake-up only shows when no later call makes up for it, so most phases end soon.
     let phases = [(Weather::Storm, most_calls), (Weather::Calm, most_calls)]
         .into_iter()

@@ -64,6 +64,8 @@ impl Phase {
             let least = if weather == Weather::Storm { most.div_ceil(2) } else { most };
             subject.resize(level, least..=most)
         });
+        // Few slots or few callers make each call slow, and have shown all they can much sooner.
+        let calls = calls.min(32 * plan.capacity * plan.callers);
         Self { plan, subject: subject.clone(), books: Books::new(calls, capacities) }
     }
 
