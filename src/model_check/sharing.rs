@@ -59,8 +59,9 @@ fn a_key_got_as_it_is_forgotten_keeps_its_limit() {
     Model::of(Pool::builder(3)).runtime_threads(0).check(|world| {
         let keyed = world.pool.keyed(1);
         let last_handle = keyed.get("key");
-        let ((), permit) =
-            world.race(move |_| drop(last_handle), || keyed.get("key").try_reserve().unwrap());
+        let theirs = keyed.clone();
+        let (permit, ()) =
+            world.race(move |_| theirs.get("key").try_reserve().unwrap(), || drop(last_handle));
         assert_eq!(keyed.get("key").try_reserve().err(), Some(SubmitError::Overload));
         drop(permit);
         assert!(keyed.is_empty());
@@ -75,7 +76,10 @@ fn a_key_got_as_its_last_job_ends_runs_one_job_at_a_time() {
         keyed.get("key").try_submit(job).unwrap();
         world.explore(|| {
             drop(hold);
-            block_on(keyed.get("key").run(world.jobs.quick())).unwrap();
+            // Contends with the worker, or loom would not try ending the job before `get`.
+            assert!(world.pool.running() <= 1);
+            let sole_holder = async { assert!(keyed.get("key").try_reserve().is_err()) };
+            block_on(keyed.get("key").run(world.jobs.after(sole_holder))).unwrap();
         });
         assert_eq!((world.jobs.ran(), world.jobs.peak()), (2, 1));
         assert!(keyed.is_empty());

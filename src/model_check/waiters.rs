@@ -57,6 +57,17 @@ fn slots_that_come_free_together_reach_as_many_waiters() {
 }
 
 #[test]
+fn a_worker_keeps_waking_waiters_until_all_its_slots_are_taken() {
+    Model::of(Pool::builder(2)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        world.pool.with_weight(2).try_submit(job).unwrap();
+        let waiters = [(); 2].map(|()| Suspended::new(world.pool.reserve()));
+        let ((), newcomer) = world.race(move |_| drop(hold), || world.pool.try_reserve());
+        assert_eq!(waiters.each_ref().map(Suspended::is_woken), [true, newcomer.is_err()]);
+    });
+}
+
+#[test]
 fn tune_up_and_a_completion_each_serve_a_waiter() {
     Model::of(Pool::builder(1)).check(|world| {
         let (hold, job) = world.jobs.held();

@@ -6,6 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::oneshot;
 
+use super::Meeting;
+
 #[derive(Default)]
 pub(crate) struct Jobs(Arc<Record>);
 
@@ -28,6 +30,12 @@ impl Jobs {
     pub(crate) fn held(&self) -> (oneshot::Sender<()>, impl Future<Output = ()> + use<>) {
         let (hold, let_go) = oneshot::channel();
         (hold, self.after(async { _ = let_go.await }))
+    }
+
+    /// A job that keeps its thread until the others have come to `meeting`.
+    pub(crate) fn blocking(&self, meeting: &Meeting) -> impl Future<Output = ()> + use<> {
+        let meeting = meeting.clone();
+        self.after(async move { meeting.attend() })
     }
 
     /// A job that ends when `work` does.

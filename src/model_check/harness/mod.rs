@@ -65,17 +65,20 @@ pub(super) struct World {
 }
 
 impl World {
-    /// Explores `alone` against the runtime's threads, until they have nothing left to do.
-    pub(super) fn explore<R>(&self, alone: impl FnOnce() -> R) -> R {
+    /// Explores `caller` against the runtime's threads, until they have nothing left to do.
+    pub(super) fn explore<R>(&self, caller: impl FnOnce() -> R) -> R {
         self.runtime.quiesce();
         loom::explore();
-        let result = alone();
+        let result = caller();
         self.runtime.quiesce();
         loom::stop_exploring();
         result
     }
 
     /// Explores `there`, on a thread of its own, against `here` and the runtime's threads.
+    ///
+    /// loom starts with `here` first, and reorders only what it sees contend. It can't see an
+    /// `Arc`, so a last reference that is meant to be raced has to be dropped `here`.
     pub(super) fn race<A: 'static, B>(
         self: &Rc<Self>,
         there: impl FnOnce(&Self) -> A + 'static,
