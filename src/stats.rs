@@ -34,6 +34,8 @@ pub struct Stats {
 
 /// How accepted work ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// A whole word, because it is read back as one just after it is written.
+#[repr(usize)]
 pub(crate) enum Outcome {
     Completed,
     Panicked,

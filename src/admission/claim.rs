@@ -1,5 +1,6 @@
 //! What a caller asks for, and what it gets.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use crate::base::arena::Key;
@@ -51,15 +52,15 @@ impl Claim {
 /// Names a granted slot, or a place in line. A slot's ticket is given back exactly once.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
-    /// Never reused in one pool: even from the gate, odd from the ledger.
-    pub(crate) serial: u64,
+    serial: NonZeroU64,
+    /// The key of its entry, if any, and the `NESTED` flag. Two fields fit in two registers.
     entry: Key,
-    /// The holder has waited on its own pool, so the ledger must hear when it ends.
-    pub(super) nested: bool,
 }
 
 impl Ticket {
-    const NO_ENTRY: Key = Key::MAX;
+    /// The holder has waited on its own pool, so the ledger must hear when it ends.
+    const NESTED: Key = 1 << 31;
+    const NO_ENTRY: Key = !Self::NESTED;
 
     /// One slot of the root, of which the ledger keeps only a count.
     #[inline]
@@ -69,17 +70,32 @@ impl Ticket {
 
     #[inline]
     pub(super) fn recorded(serial: u64, entry: Key) -> Self {
-        Self { serial, entry, nested: false }
+        Self { serial: NonZeroU64::new(serial).expect("serials start above 0"), entry }
+    }
+
+    /// Never reused in one pool: even from the gate, odd from the ledger.
+    #[inline]
+    pub(crate) fn serial(self) -> u64 {
+        self.serial.get()
     }
 
     #[inline]
     pub(super) fn entry(self) -> Option<Key> {
-        (self.entry != Self::NO_ENTRY).then_some(self.entry)
+        Some(self.entry & !Self::NESTED).filter(|&key| key != Self::NO_ENTRY)
+    }
+
+    pub(super) fn mark_nested(&mut self) {
+        self.entry |= Self::NESTED;
+    }
+
+    #[inline]
+    pub(super) fn is_nested(self) -> bool {
+        self.entry & Self::NESTED != 0
     }
 
     /// Whether the slot may go back through the gate.
     #[inline]
     pub(crate) fn is_plain(self) -> bool {
-        self.entry().is_none() && !self.nested
+        self.entry == Self::NO_ENTRY
     }
 }

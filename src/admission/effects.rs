@@ -7,31 +7,25 @@ use tokio_util::sync::CancellationToken;
 use super::{Anchor, Ticket};
 use crate::telemetry::Reading;
 
-pub(crate) struct Effects<J> {
-    /// Queued jobs that now have a slot, in order.
-    pub(crate) granted: Vec<(J, Ticket)>,
-    pub(crate) chores: Vec<Chore>,
-    pub(crate) readings: Vec<Reading>,
-}
-
-pub(crate) enum Chore {
+pub(crate) enum Chore<J> {
+    /// A queued job now has this slot.
+    Start(J, Ticket),
     Wake(Waker),
     Signal(CancellationToken),
     DropWaker(Waker),
     DropAnchor(Anchor),
-    /// Fewer idle workers may be wanted than there are.
+    /// Other idle workers may be wanted than there are.
     ReviewWorkers,
 }
 
-impl<J> Effects<J> {
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.granted.is_empty() && self.chores.is_empty() && self.readings.is_empty()
-    }
+pub(crate) struct Effects<J> {
+    /// In order.
+    pub(crate) chores: Vec<Chore<J>>,
+    pub(crate) readings: Vec<Reading>,
 }
 
 impl<J> Default for Effects<J> {
     fn default() -> Self {
-        Self { granted: Vec::new(), chores: Vec::new(), readings: Vec::new() }
+        Self { chores: Vec::new(), readings: Vec::new() }
     }
 }

@@ -21,7 +21,7 @@ const SHUT: u64 = 1;
 /// On `freed`: someone awaits a slot, so whoever frees one must have the ledger settled.
 const REPORT: u64 = 1;
 /// More slots than can ever be taken, and small enough for signed arithmetic.
-const PLENTY: i128 = 1 << 60;
+const PLENTY: u64 = 1 << 60;
 
 pub(crate) struct Gate {
     inward: CachePadded<Inward>,
@@ -42,8 +42,9 @@ struct Inward {
 
 /// What the ledger lets the gate hand out.
 pub(super) struct Allowance {
-    /// Negative after the capacity has shrunk below the slots in use.
-    pub(super) free: i128,
+    pub(super) capacity: usize,
+    /// More than the capacity just after that has shrunk.
+    pub(super) in_use: usize,
     /// How many newcomers may pass the waiters, if there are any.
     pub(super) passes: Option<u32>,
 }
@@ -107,7 +108,7 @@ impl Gate {
 
     #[inline]
     fn has_room(&self, taken: u64) -> bool {
-        let lead = self.inward.lead.load(Relaxed);
+        let lead = self.inward.lead.load(Acquire);
         let fits = |freed: u64| (taken as i64) < freed.wrapping_add(lead) as i64;
         let freed_before = self.inward.freed_before.load(Acquire);
         if fits(freed_before) {
@@ -151,10 +152,12 @@ impl Gate {
     pub(super) fn open(&self, allowance: Allowance, tally: &mut Tally) {
         // Skipping a value fails the exchange of any taker that read the old allowance.
         tally.taken += ONE;
-        let free = allowance.free.clamp(-PLENTY, PLENTY) as u64;
+        let excess = |more: usize, less| (more.saturating_sub(less) as u64).min(PLENTY);
+        let Allowance { capacity, in_use, passes } = allowance;
+        let free = excess(capacity, in_use).wrapping_sub(excess(in_use, capacity));
         let lead = tally.taken.wrapping_sub(tally.freed).wrapping_add(free.wrapping_mul(ONE));
-        let last_pass = allowance.passes.map_or(u64::MAX, |n| tally.taken + u64::from(n) * ONE);
-        self.inward.lead.store(lead, Relaxed);
+        let last_pass = passes.map_or(u64::MAX, |n| tally.taken + u64::from(n) * ONE);
+        self.inward.lead.store(lead, Release);
         self.inward.last_pass.store(last_pass, Relaxed);
         self.inward.taken.store(tally.taken, Release);
     }

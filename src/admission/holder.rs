@@ -23,17 +23,20 @@ thread_local! {
 /// Runs `work` as the holder of `ticket`.
 #[inline]
 pub(crate) fn holding<R>(pool: PoolId, ticket: &mut Ticket, work: impl FnOnce() -> R) -> R {
-    let outer = INNERMOST.with(|cell| cell.replace(Some(Holder { pool, ticket: *ticket })));
-    let _scope = Scope { ticket, has_outer: outer.is_some_and(push_outer) };
+    let has_outer = INNERMOST.with(|cell| cell.get().is_some()) && push_innermost();
+    INNERMOST.with(|cell| cell.set(Some(Holder { pool, ticket: *ticket })));
+    let _scope = Scope { ticket, has_outer };
     work()
 }
 
-fn push_outer(outer: Holder) -> bool {
-    OUTER.try_with(|stack| stack.borrow_mut().push(outer)).is_ok()
+#[inline(never)]
+fn push_innermost() -> bool {
+    OUTER.try_with(|stack| stack.borrow_mut().extend(INNERMOST.with(Cell::get))).is_ok()
 }
 
-fn pop_outer() -> Option<Holder> {
-    OUTER.with(|stack| stack.borrow_mut().pop())
+#[inline(never)]
+fn pop_innermost() {
+    INNERMOST.with(|cell| cell.set(OUTER.with(|stack| stack.borrow_mut().pop())));
 }
 
 struct Scope<'a> {
@@ -44,20 +47,23 @@ struct Scope<'a> {
 impl Drop for Scope<'_> {
     #[inline]
     fn drop(&mut self) {
-        let outer = if self.has_outer { pop_outer() } else { None };
-        if INNERMOST.with(|cell| cell.replace(outer)).is_some_and(|own| own.ticket.nested) {
-            self.ticket.nested = true;
+        if INNERMOST.with(Cell::take).is_some_and(|own| own.ticket.is_nested()) {
+            self.ticket.mark_nested();
+        }
+        if self.has_outer {
+            pop_innermost();
         }
     }
 }
 
 /// The slots of `pool` that are held up if the calling code waits. Marks their tickets as nested.
+#[inline]
 pub(super) fn block_current(pool: PoolId) -> Vec<Ticket> {
     let mut tickets = Vec::new();
     let Some(mut innermost) = INNERMOST.with(Cell::get) else { return tickets };
     let mut block = |holder: &mut Holder| {
         if holder.pool == pool {
-            holder.ticket.nested = true;
+            holder.ticket.mark_nested();
             tickets.push(holder.ticket);
         }
     };

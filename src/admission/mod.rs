@@ -22,7 +22,7 @@ pub(crate) use self::gate::Gate;
 use self::gate::Tally;
 pub(crate) use self::ledger::{Aborted, Answer, Ledger, Pace, Patience, Rules, Want};
 pub(crate) use self::policy::{Adaptive, Codel};
-use crate::base::shim::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
+use crate::base::shim::{AtomicBool, AtomicU64, AtomicUsize, Mutex, MutexGuard};
 
 /// Admission for one pool and its descendants. `J` is what waits in the queue.
 pub(crate) struct Admission<J> {
@@ -46,35 +46,48 @@ impl<J> Admission<J> {
         Self { gate: Gate::new(), notices, books: CachePadded::new(Mutex::new(books)) }
     }
 
-    /// Runs `change` on an up-to-date ledger. Its effects, if any, are swapped for `spare()`.
+    /// Locks the ledger and brings it up to date.
     #[inline]
-    pub(crate) fn update<R>(
-        &self,
-        change: impl FnOnce(&mut Ledger<J>) -> R,
-        spare: impl FnOnce() -> Effects<J>,
-    ) -> (R, Option<Effects<J>>) {
-        let books = &mut *self.books.lock();
-        books.ledger.catch_up(self.gate.shut(&mut books.tally));
-        let result = change(&mut books.ledger);
-        self.publish(books);
-        (result, books.ledger.take_effects(spare))
+    pub(crate) fn lock(&self) -> Locked<'_, J> {
+        let mut books = self.books.lock();
+        let traffic = self.gate.shut(&mut books.tally);
+        books.ledger.catch_up(traffic);
+        Locked { admission: self, books }
     }
 
     /// Reads the ledger without disturbing the gate, so slot counts and totals may be stale.
     pub(crate) fn peek<R>(&self, read: impl FnOnce(&Ledger<J>) -> R) -> R {
         read(&self.books.lock().ledger)
     }
+}
 
-    fn publish(&self, Books { ledger, tally }: &mut Books<J>) {
+/// The ledger under its lock. It must be [published](Self::publish) before it is dropped.
+pub(crate) struct Locked<'a, J> {
+    admission: &'a Admission<J>,
+    books: MutexGuard<'a, Books<J>>,
+}
+
+impl<J> Locked<'_, J> {
+    #[inline]
+    pub(crate) fn ledger(&mut self) -> &mut Ledger<J> {
+        &mut self.books.ledger
+    }
+
+    /// Tells the gate and the workers what has changed. Returns what is to be done after the lock.
+    #[inline]
+    pub(crate) fn publish(&mut self) -> &mut Effects<J> {
+        let (Admission { gate, notices, .. }, Books { ledger, tally }) =
+            (self.admission, &mut *self.books);
         // A slot freed just before the gate began to report will be passed on by nobody else.
-        while let Some(unreported) = self.gate.report_frees(ledger.awaits_frees(), tally) {
+        while let Some(unreported) = gate.report_frees(ledger.awaits_frees(), tally) {
             ledger.catch_up(unreported);
             ledger.settle(Pace::AtOnce);
         }
-        self.notices.post(ledger);
+        notices.post(ledger);
         if let Some(allowance) = ledger.allowance() {
-            self.gate.open(allowance, tally);
+            gate.open(allowance, tally);
         }
+        ledger.effects()
     }
 }
 
@@ -111,6 +124,7 @@ impl Notices {
         self.has_queued.load(Acquire)
     }
 
+    #[inline]
     fn post<J>(&self, ledger: &Ledger<J>) {
         // Writing an unchanged value would still take the cache line from every reader.
         macro_rules! post {

@@ -38,11 +38,13 @@ impl<T> Arena<T> {
     #[inline]
     pub(crate) fn remove(&mut self, key: Key) -> T {
         let value = self.slab.remove(key as usize);
-        if key as usize >= self.keep {
-            self.overflow -= 1;
-            if self.overflow == 0 {
-                self.slab.shrink_to_fit();
-            }
+        self.overflow -= usize::from(key as usize >= self.keep);
+        // Waiting for half to be free keeps a steady load from growing and shrinking it in turns.
+        if self.slab.capacity() / 2 > self.keep
+            && self.overflow == 0
+            && self.slab.len() <= self.keep / 2
+        {
+            self.slab.shrink_to_fit();
         }
         value
     }

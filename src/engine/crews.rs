@@ -1,11 +1,14 @@
 //! Finds the crew for the runtime that a job should run on.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::Engine;
 use super::crew::{Crew, Roster};
-use crate::base::shim::{Mutex, Runtime, RuntimeId};
+use crate::SubmitError;
+use crate::admission::Ticket;
+use crate::base::shim::{AtomicBool, Mutex, Runtime, RuntimeId};
 
 pub(crate) struct Crews {
     /// Where jobs from plain threads run.
@@ -15,6 +18,7 @@ pub(crate) struct Crews {
     /// Most pools only ever meet one runtime, whose crew is found without a lock.
     first: OnceLock<(RuntimeId, Arc<Crew>)>,
     others: Mutex<Others>,
+    are_many: AtomicBool,
 }
 
 struct Others {
@@ -34,6 +38,7 @@ impl Crews {
             pinned: pinned.is_some(),
             home: pinned.or_else(Runtime::current),
             first: OnceLock::new(),
+            are_many: AtomicBool::new(false),
             others: Mutex::new(Others { by_runtime: HashMap::new(), preallocated }),
         }
     }
@@ -41,6 +46,12 @@ impl Crews {
     #[inline]
     pub(super) fn get<'a>(&'a self, crew: &'a CrewRef) -> &'a Arc<Crew> {
         crew.0.as_ref().unwrap_or_else(|| &self.first.get().expect("the first crew exists").1)
+    }
+
+    /// Whether jobs have come from more than one runtime.
+    #[inline]
+    pub(super) fn are_many(&self) -> bool {
+        self.are_many.load(Relaxed)
     }
 
     /// Takes the lock that crews are added under, so a crew that is missed starts afterwards.
@@ -60,6 +71,7 @@ impl Crews {
         }
     }
 
+    #[inline(never)]
     fn find_or_add(&self, runtime: &Runtime) -> CrewRef {
         let mut others = self.others.lock();
         let mut new_crew =
@@ -67,6 +79,7 @@ impl Crews {
         if self.first.get_or_init(|| (runtime.id(), new_crew())).0 == runtime.id() {
             return CrewRef(None);
         }
+        self.are_many.store(true, Relaxed);
         let known = others.by_runtime.get(&runtime.id()).and_then(Weak::upgrade);
         CrewRef(Some(known.unwrap_or_else(|| {
             let crew = Arc::new(Crew::new(runtime.clone(), Roster::default()));
@@ -78,17 +91,32 @@ impl Crews {
 }
 
 impl Engine {
-    /// The crew that runs the caller's jobs, unless there is no live runtime for them.
+    /// The crew that runs the caller's jobs.
     ///
-    /// Only by spawning a worker can a crew without any tell whether its runtime is alive. So
-    /// that refused callers leave no task behind, it is not tried unless `may_hire()`.
+    /// Only by spawning a worker can a crew without any tell whether its runtime is alive. So that
+    /// a refused caller leaves no task behind, that is not tried if the pool `is_closed()`.
     #[inline]
     pub(crate) fn crew_for_caller(
         self: &Arc<Self>,
-        may_hire: impl FnOnce() -> bool,
-    ) -> Option<CrewRef> {
-        let found = self.crews.for_caller()?;
+        is_closed: impl FnOnce() -> bool,
+    ) -> Result<CrewRef, SubmitError> {
+        let found = self.crews.for_caller().ok_or(SubmitError::NoRuntime)?;
         let crew = self.crews.get(&found);
-        (crew.is_staffed() || (may_hire() && crew.hire_first(self))).then_some(found)
+        if crew.is_staffed() {
+            Ok(found)
+        } else if is_closed() {
+            Err(SubmitError::Closed)
+        } else {
+            crew.hire_first(self).then_some(found).ok_or(SubmitError::NoRuntime)
+        }
+    }
+
+    /// Sees to it that a job just queued is cancelled if its runtime shuts down, or just has.
+    #[inline]
+    pub(crate) fn watch_over(self: &Arc<Self>, crew: &CrewRef, queued: Ticket) {
+        let crew = self.crews.get(crew);
+        if !crew.is_staffed() && !crew.hire_first(self) {
+            self.withdraw(queued);
+        }
     }
 }

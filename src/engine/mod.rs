@@ -1,5 +1,6 @@
 //! Runs admitted jobs on workers, and carries out what admission decides.
 
+mod blocking;
 mod crew;
 mod crews;
 mod reaper;
@@ -9,6 +10,7 @@ mod worker;
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use tokio::sync::Notify;
@@ -17,12 +19,14 @@ pub(crate) use self::crew::Roster;
 pub(crate) use self::crews::{CrewRef, Crews};
 pub(crate) use self::task::Queued;
 use crate::admission::holder::PoolId;
-use crate::admission::{self, Admission, Chore, LevelId, Pace, Rules, Ticket};
-use crate::job::PanicSink;
+use crate::admission::{self, Admission, LevelId, Locked, Pace, Rules, Ticket};
+use crate::base::shim::AtomicUsize;
+use crate::job::{PanicSink, Spares};
 use crate::stats::{Outcome, Stats};
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Reading, Telemetry};
 
 pub(crate) type Ledger = admission::Ledger<Queued>;
+type Chore = admission::Chore<Queued>;
 type Effects = admission::Effects<Queued>;
 
 /// The options that workers go by.
@@ -36,9 +40,12 @@ pub(crate) struct Staffing {
 pub(crate) struct Engine {
     pub(crate) admission: Admission<Queued>,
     pub(crate) telemetry: Telemetry,
+    pub(crate) spares: Spares,
     crews: Crews,
     staffing: Staffing,
     panics: PanicSink,
+    /// Threads that are taking jobs from the queue to their crews.
+    in_transit: AtomicUsize,
     /// Told when a crew's last task ends, and when the pool reopens.
     drained: Notify,
 }
@@ -58,7 +65,7 @@ thread_local! {
 }
 
 /// Longer buffers are not worth keeping.
-const MOST_SPARE_EFFECTS: usize = 256;
+const MOST_SPARE_EFFECTS: usize = 1024;
 
 impl Engine {
     pub(crate) fn new(
@@ -68,13 +75,16 @@ impl Engine {
         telemetry: Telemetry,
         panics: PanicSink,
     ) -> Arc<Self> {
+        let spares = Spares::new(rules.capacity.saturating_add(rules.queue));
         let admission = Admission::new(rules);
         let engine = Arc::new(Self {
             admission,
             telemetry,
+            spares,
             crews,
             staffing,
             panics,
+            in_transit: AtomicUsize::new(0),
             drained: Notify::new(),
         });
         // Opens the gate, and reports the capacity.
@@ -90,9 +100,9 @@ impl Engine {
     pub(crate) fn stats(self: &Arc<Self>, level: LevelId) -> Stats {
         let mut stats = self.update(|ledger| *ledger.stats(level));
         for crew in self.crews.all() {
-            let headcount = crew.headcount();
-            stats.workers += headcount.workers;
-            stats.idle_workers += headcount.idle_workers;
+            let (workers, idle_workers) = crew.lock().headcount();
+            stats.workers += workers;
+            stats.idle_workers += idle_workers;
         }
         stats
     }
@@ -110,23 +120,26 @@ impl Engine {
     /// Frees a slot and passes it on.
     #[inline]
     pub(crate) fn free(self: &Arc<Self>, ticket: Ticket, outcome: Outcome) {
-        if ticket.is_plain() && outcome == Outcome::Completed {
-            if self.admission.gate.free() {
-                self.settle();
-            }
-        } else {
-            self.update(|ledger| ledger.free(ticket, outcome) && ledger.settle(Pace::AtOnce));
+        if self.free_at(ticket, outcome, Pace::AtOnce) {
+            self.settle();
         }
     }
 
     /// Frees a slot. Returns whether the caller must have the ledger settled.
     #[inline]
     #[must_use]
-    fn free_lazily(self: &Arc<Self>, ticket: Ticket, outcome: Outcome) -> bool {
+    fn free_at(self: &Arc<Self>, ticket: Ticket, outcome: Outcome, pace: Pace) -> bool {
         if ticket.is_plain() && outcome == Outcome::Completed {
             return self.admission.gate.free();
         }
-        let (unsettled, aftermath) = self.update_once(|ledger| ledger.free(ticket, outcome));
+        self.free_in_ledger(ticket, outcome, pace)
+    }
+
+    #[inline(never)]
+    fn free_in_ledger(self: &Arc<Self>, ticket: Ticket, outcome: Outcome, pace: Pace) -> bool {
+        let (unsettled, aftermath) = self.update_once(|ledger| {
+            ledger.free(ticket, outcome) && (pace == Pace::InRounds || ledger.settle(pace))
+        });
         unsettled || aftermath.unsettled
     }
 
@@ -143,32 +156,54 @@ impl Engine {
 
     #[inline]
     fn update_once<R>(self: &Arc<Self>, change: impl FnOnce(&mut Ledger) -> R) -> (R, Aftermath) {
-        let spare = || SPARE_EFFECTS.try_with(Cell::take).unwrap_or_default();
-        let (result, effects) = self.admission.update(change, spare);
-        (result, effects.map(|effects| self.carry_out(effects)).unwrap_or_default())
+        let mut locked = self.admission.lock();
+        let result = change(locked.ledger());
+        (result, self.unlock(locked))
     }
 
-    fn carry_out(self: &Arc<Self>, mut effects: Effects) -> Aftermath {
+    /// Releases the ledger, and then carries out its effects.
+    fn unlock(self: &Arc<Self>, mut locked: Locked<'_, Queued>) -> Aftermath {
         let mut aftermath = Aftermath::default();
-        effects.readings.drain(..).for_each(|reading| self.telemetry.report(&reading));
-        for (queued, ticket) in effects.granted.drain(..) {
-            aftermath.unsettled |= self.start_lazily(queued, ticket);
+        let effects = locked.publish();
+        let lone = effects.readings.is_empty()
+            && !matches!(effects.chores[..], [Chore::Start(..)] | [_, _, ..]);
+        if lone {
+            let chore = effects.chores.pop();
+            drop(locked);
+            chore.into_iter().for_each(|chore| self.carry_out(chore, &mut aftermath));
+            return aftermath;
         }
-        for chore in effects.chores.drain(..) {
-            aftermath.woke |= !matches!(chore, Chore::DropWaker(_) | Chore::DropAnchor(_));
-            self.panics.contain(|| match chore {
-                Chore::Wake(waker) => waker.wake(),
-                Chore::Signal(signal) => signal.cancel(),
-                Chore::DropWaker(waker) => drop(waker),
-                Chore::DropAnchor(anchor) => drop(anchor),
-                Chore::ReviewWorkers => {
-                    self.crews.all().iter().for_each(|crew| crew.dismiss_surplus(self))
-                }
-            });
-        }
-        if effects.granted.capacity().max(effects.chores.capacity()) <= MOST_SPARE_EFFECTS {
+        let mut effects =
+            std::mem::replace(effects, SPARE_EFFECTS.try_with(Cell::take).unwrap_or_default());
+        self.in_transit.fetch_add(1, Relaxed);
+        drop(locked);
+        effects.readings.drain(..).for_each(|reading| self.report(&reading));
+        effects.chores.drain(..).for_each(|chore| self.carry_out(chore, &mut aftermath));
+        self.in_transit.fetch_sub(1, Release);
+        if effects.chores.capacity() <= MOST_SPARE_EFFECTS {
             _ = SPARE_EFFECTS.try_with(|spare| spare.set(effects));
         }
         aftermath
+    }
+
+    #[inline]
+    fn carry_out(self: &Arc<Self>, chore: Chore, aftermath: &mut Aftermath) {
+        aftermath.woke |= matches!(chore, Chore::Wake(_) | Chore::Signal(_) | Chore::ReviewWorkers);
+        self.panics.contain(|| match chore {
+            Chore::Start(queued, ticket) => {
+                aftermath.unsettled |= self.start_lazily(queued, ticket)
+            }
+            Chore::Wake(waker) => waker.wake(),
+            Chore::Signal(signal) => signal.cancel(),
+            Chore::DropWaker(waker) => drop(waker),
+            Chore::DropAnchor(anchor) => drop(anchor),
+            Chore::ReviewWorkers => {
+                self.crews.all().iter().for_each(|crew| crew.review_workers(self))
+            }
+        });
+    }
+
+    fn report(&self, reading: &Reading) {
+        self.panics.contain(|| self.telemetry.report(reading));
     }
 }

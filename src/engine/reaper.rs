@@ -5,29 +5,27 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 
-use super::Engine;
-use super::crew::{Crew, Reaping};
+use super::crew::{Post, Reaping};
 use crate::base::shim;
 
-pub(super) fn spawn(engine: &Arc<Engine>, crew: &Arc<Crew>) {
-    let reaper = Reaper { engine: engine.clone(), crew: crew.clone(), done: false };
-    crew.runtime.spawn(reaper.run());
+pub(super) fn spawn(post: &Arc<Post>) {
+    post.crew.runtime.spawn(Reaper { post: post.clone(), done: false }.run());
 }
 
 struct Reaper {
-    engine: Arc<Engine>,
-    crew: Arc<Crew>,
+    post: Arc<Post>,
     done: bool,
 }
 
 impl Reaper {
     async fn run(mut self) {
-        let engine = &self.engine;
+        let Post { engine, crew } = &*self.post;
         let mut timer = pin!(None);
         poll_fn(|cx| {
             let Reaping { dismissed, next } =
-                self.crew.update(engine, |roster, _| roster.reap(cx.waker(), engine));
+                crew.update(engine, |roster| roster.reap(cx.waker(), engine));
             if !dismissed.is_empty() {
+                engine.spares.clear();
                 tracing::debug!(
                     pool = engine.telemetry.name(),
                     workers = dismissed.len(),
@@ -51,8 +49,8 @@ impl Drop for Reaper {
     fn drop(&mut self) {
         // Either the runtime is shutting down, or it has no timers and making one panicked.
         if !self.done {
-            self.crew.update(&self.engine, |roster, _| roster.lose_reaper());
+            self.post.crew.lock().lose_reaper();
         }
-        self.engine.drained.notify_waiters();
+        self.post.engine.drained.notify_waiters();
     }
 }

@@ -1,29 +1,42 @@
 //! Aborting jobs, and waiting for workers to end.
 
-use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 
 use tokio_util::sync::CancellationToken;
 
-use super::crew::Crew;
+use super::crew::{Crew, Sweep};
 use super::{Engine, Ledger};
-use crate::admission::{LevelId, Ticket};
+use crate::admission::{Aborted, LevelId, Ticket};
 
 impl Engine {
-    /// Aborts the jobs accepted so far at `level` and below. The signal fires when they are gone.
-    pub(crate) fn abort(self: &Arc<Self>, level: LevelId) -> CancellationToken {
-        let gone = CancellationToken::new();
-        let sweep = Arc::new(gone.clone().drop_guard());
+    /// Aborts the jobs accepted so far at `level` and below.
+    pub(crate) fn abort(self: &Arc<Self>, level: LevelId) -> Aborted {
         let (queued, aborted) = self.update(|ledger| ledger.abort(level));
         self.discard(queued);
+        self.sweep(&aborted, None);
+        aborted
+    }
+
+    /// Waits until the jobs of an abort are gone.
+    pub(crate) async fn jobs_gone(self: &Arc<Self>, aborted: &Aborted) {
+        // Jobs on their way from the queue to a crew are in neither, for a few instructions.
+        while self.in_transit.load(Acquire) > 0 {
+            tokio::task::yield_now().await;
+        }
+        let gone = CancellationToken::new();
+        self.sweep(aborted, Some(&Arc::new(gone.clone().drop_guard())));
+        gone.cancelled().await;
+    }
+
+    /// Cancels the aborted jobs that have no worker, and wakes the workers of the others.
+    fn sweep(self: &Arc<Self>, aborted: &Aborted, sweep: Option<&Sweep>) {
         for crew in self.crews.all() {
-            let (unstarted, workers) =
-                crew.update(self, |roster, _| roster.abort(&aborted, &sweep));
-            unstarted.into_iter().for_each(|task| _ = self.cancel_lazily(pin!(Some(task))));
+            let (unstarted, workers) = crew.lock().abort(aborted, sweep);
+            unstarted.into_iter().for_each(|job| _ = self.cancel_lazily(job));
             self.wake(workers);
         }
         self.settle();
-        gone
     }
 
     /// Cancels one job if it is still queued.
@@ -47,7 +60,7 @@ impl Engine {
         loop {
             let changed = self.drained.notified();
             if !self.admission.notices.winding_down()
-                || self.crews.all().iter().all(|crew| crew.is_gone())
+                || self.crews.all().iter().all(|crew| crew.lock().is_gone())
             {
                 return;
             }

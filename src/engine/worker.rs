@@ -1,67 +1,33 @@
 //! The worker loop: one long-lived tokio task that runs job after job.
 
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use pin_project_lite::pin_project;
-use tokio::task::{JoinHandle, coop};
+use tokio::task::coop;
 
-use super::crew::{Crew, Next, Visit, WorkerId};
-use super::task::{Errand, Offloaded, Task};
-use super::{Engine, reaper};
+use super::crew::{Next, Post, SeatId, Visit};
+use super::{blocking, reaper};
 use crate::admission::Pace;
 use crate::base::shim::Stopwatch;
+use crate::job::Job;
 
 /// A worker gives up its thread after this many jobs, or this long.
 const MOST_JOBS: u32 = 128;
 const TIME_SLICE: Duration = Duration::from_micros(50);
 
-pin_project! {
-    pub(super) struct Worker {
-        #[pin]
-        task: Option<Task>,
-        // Stands in for a task that is on a blocking thread.
-        offloaded: Option<JoinHandle<()>>,
-        engine: Arc<Engine>,
-        crew: Arc<Crew>,
-        id: WorkerId,
-        dismissed: bool,
-    }
-
-    impl PinnedDrop for Worker {
-        fn drop(this: Pin<&mut Self>) {
-            this.end();
-        }
-    }
+/// Three words: with one more, tokio would allocate 256 bytes for the task in place of 128.
+pub(super) struct Worker {
+    post: Arc<Post>,
+    job: Option<Job>,
+    seat: SeatId,
+    dismissed: bool,
 }
 
 impl Worker {
-    pub(super) fn new(engine: Arc<Engine>, crew: Arc<Crew>, id: WorkerId) -> Self {
-        Self { task: None, offloaded: None, engine, crew, id, dismissed: false }
-    }
-
-    fn end(self: Pin<&mut Self>) {
-        let this = self.project();
-        let (engine, crew) = (&*this.engine, &*this.crew);
-        // Only a runtime that shuts down drops a worker that was not dismissed.
-        if !*this.dismissed {
-            if let Some((tasks, wakes)) = crew.update(engine, |roster, _| roster.abandon()) {
-                engine.withdraw_jobs_of(crew);
-                tasks.into_iter().for_each(|task| _ = engine.cancel_lazily(pin!(Some(task))));
-                engine.wake(wakes);
-            }
-            _ = engine.cancel_lazily(this.task);
-            engine.settle();
-        }
-        let (_sweeps, gone) = crew.update(engine, |roster, _| {
-            roster.vacate(*this.id);
-            (roster.take_sweeps(*this.id), roster.is_gone())
-        });
-        if gone {
-            engine.drained.notify_waiters();
-        }
+    pub(super) fn new(post: Arc<Post>, seat: SeatId) -> Self {
+        Self { post, job: None, seat, dismissed: false }
     }
 }
 
@@ -69,103 +35,123 @@ impl Future for Worker {
     type Output = ();
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
-        let mut this = self.project();
-        let (engine, crew, id) = (&*this.engine, &*this.crew, *this.id);
-        let mut shift = Shift::default();
-        let mut errand = Errand::default();
-        let mut settled = false;
+        let Self { post, job: place, seat, dismissed } = self.get_mut();
+        let (Post { engine, crew }, seat) = (&**post, *seat);
+        let (mut shift, mut visit) = (Shift::default(), Visit::default());
         loop {
-            if let Some(task) = this.task.as_mut().as_pin_mut() {
-                let Poll::Ready(ended) = engine.poll_task(task, cx) else {
-                    if shift.ended == 0 && shift.began.is_some() {
-                        // Called for one job, it can take no other, and likely the next can't either.
-                        crew.make(
-                            engine,
-                            crew.update(engine, |roster, hiring| roster.reinforce(hiring)),
-                        );
+            let mut roster;
+            if let Some(mut job) = place.take() {
+                let Poll::Ready(outcome) = engine.poll_job(&mut job, cx) else {
+                    *place = Some(job);
+                    if visit.left_work {
+                        crew.reinforce(engine);
                     }
                     return Poll::Pending;
                 };
-                errand = engine.finish(this.task.as_mut(), ended);
-                shift.count_job();
-            } else if let Some(offloaded) = this.offloaded {
-                _ = ready!(Pin::new(offloaded).poll(cx));
-                *this.offloaded = None;
+                let errand = engine.finish(job, outcome);
+                (visit.settle, visit.wake) = (errand.settle, errand.wake);
+                // Another runtime's waiters can't rely on this one being driven any further.
+                if visit.settle && engine.crews.are_many() {
+                    engine.settle();
+                    (visit.settle, visit.must_yield) = (false, true);
+                }
+                shift.end_job(&mut visit);
+                roster = crew.lock();
+                *place = roster.follow_on(seat, &mut visit);
+                if place.is_some() {
+                    drop(roster);
+                    shift.start_job(&visit);
+                    continue;
+                }
+            } else {
+                visit.must_yield |= !coop::has_budget_remaining();
+                roster = crew.lock();
             }
 
-            let visit = Visit {
-                id,
-                waker: cx.waker(),
-                errand: std::mem::take(&mut errand),
-                must_yield: shift.over || !coop::has_budget_remaining(),
-                settled: std::mem::take(&mut settled),
-                slow: shift.slow,
-            };
-            let (_sweeps, next) = crew.update(engine, |roster, hiring| {
-                (roster.take_sweeps(id), roster.visit(visit, this.task.as_mut(), hiring, engine))
-            });
+            let _sweeps = roster.take_sweeps(seat);
+            let next = roster.visit(seat, cx.waker(), &mut visit, engine);
+            crew.publish(roster, engine);
             match next {
-                Next::Run(call) => {
-                    crew.make(engine, call);
-                    shift.began.get_or_insert_with(Stopwatch::now);
+                Next::Run(job) => {
+                    *place = Some(job);
+                    shift.start_job(&visit);
+                    continue;
                 }
-                Next::Offload(task, call) => {
-                    crew.make(engine, call);
-                    let task = Offloaded::new(engine.clone(), task);
-                    *this.offloaded = Some(crew.runtime.spawn_blocking(|| task.run()));
+                Next::Offload(job, seat) => {
+                    blocking::offload(post, job, seat);
+                    shift.end_job(&mut visit);
+                    continue;
                 }
                 Next::Settle => {
                     let aftermath = engine.settle_once(Pace::InRounds);
-                    errand.settle = aftermath.unsettled;
-                    shift.over |= aftermath.woke;
-                    settled = true;
+                    (visit.settle, visit.settled) = (aftermath.unsettled, Some(aftermath.woke));
+                    visit.must_yield |= aftermath.woke;
+                    continue;
                 }
-                Next::Yield(call, wakes) => {
-                    engine.wake(wakes);
-                    crew.make(engine, call);
-                    // Unlike `yield_now`, this requeues the worker at once, where it can be stolen.
-                    cx.waker().wake_by_ref();
-                    return Poll::Pending;
-                }
-                Next::Idle { wakes, start_reaper } => {
-                    if start_reaper {
-                        reaper::spawn(engine, crew);
-                    }
-                    engine.wake(wakes);
-                    return Poll::Pending;
-                }
-                Next::Leave(wakes) => {
-                    engine.wake(wakes);
-                    *this.dismissed = true;
-                    return Poll::Ready(());
-                }
+                Next::Relay => crew.reinforce(engine),
+                Next::IdleAndStartReaper => reaper::spawn(post),
+                Next::Yield | Next::Idle | Next::Leave => {}
             }
+            if !visit.wakes.is_empty() {
+                engine.wake(visit.wakes);
+            }
+            engine.wake(visit.wake);
+            if matches!(next, Next::Relay | Next::Yield) {
+                // Unlike `yield_now`, this requeues the worker at once, where it can be stolen.
+                cx.waker().wake_by_ref();
+            }
+            *dismissed = matches!(next, Next::Leave);
+            return if *dismissed { Poll::Ready(()) } else { Poll::Pending };
         }
     }
 }
 
-/// One poll of a worker.
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let Post { engine, crew } = &*self.post;
+        // Only a runtime that shuts down drops a worker that was not dismissed.
+        if !self.dismissed {
+            if let Some((jobs, wakes)) = crew.update(engine, |roster| roster.abandon()) {
+                engine.withdraw_jobs_of(crew);
+                jobs.into_iter().for_each(|job| _ = engine.cancel_lazily(job));
+                engine.wake(wakes);
+            }
+            _ = self.job.take().map(|job| engine.cancel_lazily(job));
+            engine.settle();
+        }
+        self.post.vacate(self.seat);
+    }
+}
+
+/// The time that one poll of a worker takes. Reading the clock costs as much as a small job, so
+/// it is read ever more rarely, and mostly not at all for a single job.
 #[derive(Default)]
 struct Shift {
-    /// When it first started a job.
-    began: Option<Stopwatch>,
     ended: u32,
-    /// It should start no more jobs.
-    over: bool,
-    /// Its jobs took a time slice each, on average.
-    slow: bool,
+    /// When timing began, and how many jobs had ended by then.
+    timed_from: Option<(Stopwatch, u32)>,
+    /// The value of `ended` at which to read the clock again.
+    next_look: u32,
 }
 
 impl Shift {
     #[inline]
-    fn count_job(&mut self) {
+    fn start_job(&mut self, visit: &Visit) {
+        if self.timed_from.is_none() && (visit.timed || self.ended >= 2) {
+            self.timed_from = Some((Stopwatch::now(), self.ended));
+            self.next_look = self.ended + if visit.timed { 1 } else { 8 };
+        }
+    }
+
+    #[inline]
+    fn end_job(&mut self, visit: &mut Visit) {
         self.ended += 1;
-        self.over |= self.ended >= MOST_JOBS;
-        // Reading the clock costs as much as a small job.
-        if let (1 | 4 | 16 | 64, Some(began)) = (self.ended, self.began) {
-            let elapsed = began.elapsed();
-            self.over |= elapsed >= TIME_SLICE;
-            self.slow = elapsed >= TIME_SLICE * self.ended;
+        visit.must_yield |= self.ended >= MOST_JOBS || !coop::has_budget_remaining();
+        if let (true, Some((began, before))) = (self.ended == self.next_look, self.timed_from) {
+            let (elapsed, jobs) = (began.elapsed(), self.ended - before);
+            visit.must_yield |= elapsed >= TIME_SLICE;
+            visit.slow = elapsed >= TIME_SLICE * jobs;
+            self.next_look = self.ended + (4 * jobs).min(32);
         }
     }
 }

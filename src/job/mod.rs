@@ -4,6 +4,7 @@
 //! captured, and only later does it deliver its result.
 
 mod panic;
+mod spares;
 mod staged;
 
 use std::pin::Pin;
@@ -14,12 +15,13 @@ use stackfuture::StackFuture;
 use tracing::{Instrument, Span};
 
 pub(crate) use self::panic::{Panic, PanicHandler, PanicSink, catch};
+pub(crate) use self::spares::Spares;
 use self::staged::{Staged, Step};
+use crate::admission::Ticket;
 use crate::stats::Outcome;
 
-/// A job of up to this many bytes needs no allocation. It leaves 128 for the user's future, and
-/// keeps a worker within three of the 128-byte blocks that tokio allocates tasks in.
-const INLINE: usize = 160;
+/// What fits in a cell: 128 bytes of the user's future, and room for a small result.
+const INLINE: usize = 152;
 
 /// Why a job gave no output.
 pub(crate) enum Failure {
@@ -29,6 +31,8 @@ pub(crate) enum Failure {
 
 /// The job's end of the line to whoever awaits its result.
 pub(crate) trait Report<T>: Send + 'static {
+    const KIND: Kind = Kind::Awaited;
+
     fn is_aborted(&self) -> bool;
 
     /// The job is suspended. An abort, even one that has just happened, must wake `worker`.
@@ -45,6 +49,8 @@ pub(crate) trait Report<T>: Send + 'static {
 pub(crate) struct Detached;
 
 impl Report<()> for Detached {
+    const KIND: Kind = Kind::Detached;
+
     #[inline]
     fn is_aborted(&self) -> bool {
         false
@@ -63,81 +69,113 @@ impl Report<()> for Detached {
     }
 }
 
-/// A job has dropped what it captured.
-#[derive(Clone, Copy)]
-pub(crate) struct Ended {
-    pub(crate) outcome: Outcome,
-    has_result: bool,
+/// What a job takes from the pool and the place where it is made.
+pub(crate) struct Origin<'a> {
+    pub(crate) spares: &'a Spares,
+    pub(crate) span: Span,
 }
 
+/// One word, so that it is cheap to pass along. Dropping a job that has not ended delivers
+/// nothing, which is right for a refused one.
+pub(crate) struct Job(Option<Pin<Box<Cell>>>);
+
 pin_project! {
-    /// Dropping a job that has not ended delivers nothing, which is right for a refused one.
-    pub(crate) struct Job {
+    struct Cell {
+        label: Label,
         #[pin]
-        staged: StackFuture<'static, Step, INLINE>,
-        blocks_thread: bool,
+        staged: Option<StackFuture<'static, Step, INLINE>>,
     }
+}
+
+impl Cell {
+    const EMPTY: Self =
+        Self { label: Label { ticket: None, stamp: 0, kind: Kind::Detached }, staged: None };
+}
+
+/// What the pool notes about a job.
+#[derive(Clone, Copy)]
+pub(crate) struct Label {
+    /// Its slot, once it has one.
+    pub(crate) ticket: Option<Ticket>,
+    /// Aborts up to this one do not concern it.
+    pub(crate) stamp: u64,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Detached,
+    Awaited,
+    /// Awaited, and ends in its first poll, which belongs on a blocking thread.
+    Blocking,
 }
 
 impl Job {
     /// Nothing foreign runs in this call.
     #[inline]
-    pub(crate) fn new<F, R>(future: F, report: R, span: Span) -> Self
+    pub(crate) fn new<F, R>(future: F, report: R, origin: Origin<'_>) -> Self
     where
         F: Future<Output: Send> + Send + 'static,
         R: Report<F::Output>,
     {
         // Boxing first spares a debug build's stack the copies that each wrapper would make.
         if const { size_of::<F>() > INLINE } {
-            Self::in_span(Box::pin(future), report, span)
+            Self::in_span(Box::pin(future), report, origin)
         } else {
-            Self::in_span(future, report, span)
+            Self::in_span(future, report, origin)
         }
     }
 
     #[inline]
-    fn in_span<F, R>(future: F, report: R, span: Span) -> Self
+    fn in_span<F, R>(future: F, report: R, Origin { spares, span }: Origin<'_>) -> Self
     where
         F: Future<Output: Send> + Send + 'static,
         R: Report<F::Output>,
     {
-        let staged = if span.is_none() {
-            StackFuture::from_or_box(Staged::new(future, report))
+        let mut cell = spares.take();
+        let mut fields = cell.as_mut().project();
+        fields.label.kind = R::KIND;
+        if span.is_none() {
+            fields.staged.set(Some(StackFuture::from_or_box(Staged::new(future, report))));
         } else {
-            StackFuture::from_or_box(Staged::new(future.instrument(span), report))
-        };
-        Self { staged, blocks_thread: false }
-    }
-
-    /// Marks a job that ends in its first poll, which belongs on a blocking thread.
-    pub(crate) fn blocking(self) -> Self {
-        Self { blocks_thread: true, ..self }
+            let future = future.instrument(span);
+            fields.staged.set(Some(StackFuture::from_or_box(Staged::new(future, report))));
+        }
+        Self(Some(cell))
     }
 
     #[inline]
-    pub(crate) fn blocks_thread(&self) -> bool {
-        self.blocks_thread
+    pub(crate) fn label(&self) -> &Label {
+        &self.0.as_ref().expect("a job has its cell").label
     }
 
-    /// Polls the user's future. A panic ends the job.
     #[inline]
-    pub(crate) fn poll(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        sink: &PanicSink,
-    ) -> Poll<Ended> {
-        match catch(|| self.as_mut().project().staged.poll(cx)) {
-            Ok(poll) => poll.map(Step::into_ended),
+    pub(crate) fn label_mut(&mut self) -> &mut Label {
+        self.cell().project().label
+    }
+
+    /// The slot of a job that has one.
+    #[inline]
+    pub(crate) fn ticket(&self) -> Ticket {
+        self.label().ticket.expect("the job has a slot")
+    }
+
+    /// Polls the user's future. Once this is ready, what the job captured has been dropped.
+    #[inline]
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, sink: &PanicSink) -> Poll<Outcome> {
+        match catch(|| self.staged().poll(cx).map(Step::into_outcome)) {
+            Ok(poll) => poll,
             Err(payload) => Poll::Ready(self.fail(sink.failure(payload), sink)),
         }
     }
 
     /// Ends the job without polling the user's future again.
-    pub(crate) fn fail(mut self: Pin<&mut Self>, mut failure: Failure, sink: &PanicSink) -> Ended {
+    #[cold]
+    pub(crate) fn fail(&mut self, mut failure: Failure, sink: &PanicSink) -> Outcome {
         // Each try drops something, so there is an end to the panics.
         loop {
-            match catch(|| staged::fail(self.as_mut().project().staged, failure)) {
-                Ok(step) => return step.into_ended(),
+            match catch(|| staged::fail(self.staged(), failure)) {
+                Ok(step) => return step.into_outcome(),
                 Err(payload) => failure = sink.failure(payload),
             }
         }
@@ -145,10 +183,35 @@ impl Job {
 
     /// Delivers the result of a job that has ended. Returns the receiver to wake.
     #[inline]
-    pub(crate) fn deliver(self: Pin<&mut Self>, ended: Ended, sink: &PanicSink) -> Option<Waker> {
-        if !ended.has_result {
-            return None;
+    pub(crate) fn deliver(mut self, sink: &PanicSink, spares: &Spares) -> Option<Waker> {
+        let receiver = match self.label().kind {
+            Kind::Detached => None,
+            _ => sink.contain(|| staged::step(self.staged()).into_receiver()).flatten(),
+        };
+        sink.contain(|| self.cell().project().staged.set(None));
+        self.0.take().into_iter().for_each(|cell| spares.put(cell));
+        receiver
+    }
+
+    #[inline]
+    fn cell(&mut self) -> Pin<&mut Cell> {
+        self.0.as_mut().expect("a job has its cell").as_mut()
+    }
+
+    #[inline]
+    fn staged(&mut self) -> Pin<&mut impl Future<Output = Step>> {
+        self.cell().project().staged.as_pin_mut().expect("a job's cell is full")
+    }
+}
+
+impl Drop for Job {
+    #[inline]
+    fn drop(&mut self) {
+        #[inline(never)]
+        fn empty(mut cell: Pin<Box<Cell>>) {
+            cell.as_mut().project().staged.set(None);
+            spares::put_locally(cell);
         }
-        sink.contain(|| staged::step(self.project().staged).into_receiver()).flatten()
+        self.0.take().into_iter().for_each(empty);
     }
 }

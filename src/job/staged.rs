@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use pin_project_lite::pin_project;
 
-use super::{Ended, Failure, Report};
+use super::{Failure, Report};
 use crate::base::shim::thread_local;
 use crate::stats::Outcome;
 
@@ -18,15 +18,15 @@ thread_local! {
 }
 
 pub(super) enum Step {
-    Ended(Ended),
+    Ended(Outcome),
     Delivered(Option<Waker>),
 }
 
 impl Step {
     #[inline]
-    pub(super) fn into_ended(self) -> Ended {
-        let Self::Ended(ended) = self else { unreachable!("a job ends before it delivers") };
-        ended
+    pub(super) fn into_outcome(self) -> Outcome {
+        let Self::Ended(outcome) = self else { unreachable!("a job ends before it delivers") };
+        outcome
     }
 
     #[inline]
@@ -101,10 +101,9 @@ impl<F: Future, R: Report<F::Output>> Future for Staged<F, R> {
             Some(Err(Failure::Cancelled)) => Outcome::Cancelled,
             _ => Outcome::Completed,
         };
-        let has_result = this.report.is_awaited();
-        if !has_result {
+        if !this.report.is_awaited() {
             drop(this.result.take());
         }
-        Poll::Ready(Step::Ended(Ended { outcome, has_result }))
+        Poll::Ready(Step::Ended(outcome))
     }
 }

@@ -196,7 +196,10 @@ impl Builder {
             measured: telemetry.is_measuring(),
         };
         let staffing = Staffing {
-            expiry: self.expiry,
+            // A time that the clock can never reach needs no reaper.
+            expiry: self
+                .expiry
+                .filter(|&idle| std::time::Instant::now().checked_add(idle).is_some()),
             min_workers: self.min_workers,
             oldest_first: self.prealloc,
         };

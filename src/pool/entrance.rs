@@ -15,9 +15,20 @@ use crate::engine::{Ledger, Queued};
 #[derive(Default)]
 pub(super) struct Place {
     ticket: Option<Ticket>,
-    /// When to ask again, even if not woken.
-    pub(super) deadline: Option<Instant>,
+    /// Few waiters have one, and every request carries a place.
+    alarm: Option<Box<Alarm>>,
+}
+
+/// When to ask again, even if not woken.
+struct Alarm {
+    deadline: Instant,
     timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Place {
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        self.alarm.as_ref().map(|alarm| alarm.deadline)
+    }
 }
 
 pub(super) enum Admitted {
@@ -46,33 +57,37 @@ impl Pool {
     pub(super) fn ask(
         &self,
         place: &mut Place,
-        mut want: Want<'_, Queued>,
+        want: Want<'_, Queued>,
         waker: Option<&Waker>,
     ) -> Poll<Result<Admitted, SubmitError>> {
         let engine = self.engine();
-        let waker = waker.filter(|_| !self.node.options.nonblocking).cloned();
-        let mut patience = Patience { waker, max_wait: self.max_wait };
-        let answer = match place.ticket.take() {
-            Some(ticket) => {
-                engine.update(|ledger| ledger.ask_again(ticket, &mut want, &mut patience))
+        let patience = waker.map(|waker| Patience { waker, max_wait: self.max_wait.as_ref() });
+        let answer = match (place.ticket.take(), patience) {
+            (Some(ticket), Some(patience)) => {
+                engine.update(|ledger| ledger.ask_again(ticket, want, patience))
             }
-            None => {
+            _ => {
+                let patience = patience.filter(|_| !self.node.options.nonblocking);
                 let mut anchor = self.node.anchor();
                 engine.update(|ledger| {
-                    ledger.arrive(engine.id(), self.claim, &mut anchor, &mut want, &mut patience)
+                    ledger.arrive(engine.id(), self.claim, &mut anchor, want, patience)
                 })
             }
         };
         let result = match answer {
             Ok(Answer::Waiting(ticket, deadline)) => {
-                (place.ticket, place.deadline) = (Some(ticket), deadline);
+                place.ticket = Some(ticket);
+                if deadline != place.deadline() {
+                    place.alarm =
+                        deadline.map(|deadline| Box::new(Alarm { deadline, timer: None }));
+                }
                 return Poll::Pending;
             }
             Ok(Answer::Granted(ticket)) => Ok(Admitted::Granted(ticket)),
             Ok(Answer::Queued(ticket)) => Ok(Admitted::Queued(ticket)),
             Err(reason) => Err(self.announce(reason)),
         };
-        place.timer = None;
+        place.alarm = None;
         Poll::Ready(result)
     }
 
@@ -82,17 +97,12 @@ impl Pool {
         place: &mut Place,
         cx: &mut Context<'_>,
     ) -> Poll<Result<T, SubmitError>> {
-        let Some(deadline) = place.deadline else { return Poll::Pending };
-        let timer = match &mut place.timer {
-            Some(timer) => timer,
-            None if Runtime::current().is_none() => {
-                return Poll::Ready(Err(self.refuse(place, SubmitError::NoRuntime)));
-            }
-            none => none.insert(Box::pin(tokio::time::sleep_until(deadline))),
-        };
-        if timer.deadline() != deadline {
-            timer.as_mut().reset(deadline);
+        let Some(alarm) = &mut place.alarm else { return Poll::Pending };
+        if alarm.timer.is_none() && Runtime::current().is_none() {
+            return Poll::Ready(Err(self.refuse(place, SubmitError::NoRuntime)));
         }
+        let timer =
+            alarm.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(alarm.deadline)));
         if timer.as_mut().poll(cx).is_ready() {
             cx.waker().wake_by_ref();
         }
@@ -103,8 +113,13 @@ impl Pool {
     #[inline]
     pub(super) fn leave(&self, place: &mut Place) {
         if let Some(ticket) = place.ticket.take() {
-            self.engine().update(|ledger| ledger.leave(ticket));
+            self.give_up(ticket);
         }
+    }
+
+    #[inline(never)]
+    fn give_up(&self, ticket: Ticket) {
+        self.engine().update(|ledger| ledger.leave(ticket));
     }
 
     /// Turns the caller away for a reason that the ledger can't know.

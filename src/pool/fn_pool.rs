@@ -5,14 +5,12 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use tracing::Span;
-
 use super::Pool;
 use super::submit::{IntoJob, Submit};
 use crate::SubmitError;
-use crate::job::{Detached, Job};
+use crate::job::{Detached, Job, Origin};
 
-type MakeJob<A> = dyn Fn(A, Span) -> Job + Send + Sync;
+type MakeJob<A> = dyn Fn(A, Origin<'_>) -> Job + Send + Sync;
 
 impl Pool {
     /// Binds the pool to one function, so that callers pass only its argument, and get it back if
@@ -36,9 +34,9 @@ impl Pool {
         Fut: Future<Output = ()> + Send + 'static,
     {
         let function = Arc::new(function);
-        let make_job = move |arg, span| {
+        let make_job = move |arg, origin: Origin<'_>| {
             let function = function.clone();
-            Job::new(async move { function(arg).await }, Detached, span)
+            Job::new(async move { function(arg).await }, Detached, origin)
         };
         FnPool { pool: self.clone(), make_job: Arc::new(make_job) }
     }
@@ -89,7 +87,7 @@ impl<A> FnPool<A> {
     fn prepare(&self, arg: A) -> Submit<'_, Invocation<'_, A>> {
         Submit::new(
             &self.pool,
-            Invocation { make_job: &*self.make_job, arg, span: self.pool.span() },
+            Invocation { make_job: &*self.make_job, arg, origin: self.pool.origin() },
         )
     }
 }
@@ -109,13 +107,13 @@ impl<A> fmt::Debug for FnPool<A> {
 struct Invocation<'a, A> {
     make_job: &'a MakeJob<A>,
     arg: A,
-    span: Span,
+    origin: Origin<'a>,
 }
 
 impl<A> IntoJob for Invocation<'_, A> {
     #[inline]
     fn into_job(self) -> Job {
-        (self.make_job)(self.arg, self.span)
+        (self.make_job)(self.arg, self.origin)
     }
 }
 

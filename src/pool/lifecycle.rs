@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::Pool;
 use crate::ReleaseTimeout;
-use crate::admission::ROOT;
+use crate::admission::{Aborted, ROOT};
 
 impl Pool {
     /// Closes the pool and its descendants, and resumes any that are paused. Waiters and later
@@ -112,7 +112,7 @@ impl Pool {
     pub async fn shutdown(&self, grace: Duration) -> Result<(), ReleaseTimeout> {
         let drained = self.release_timeout(grace).await;
         if drained.is_err() {
-            self.abort().cancelled().await;
+            self.engine().jobs_gone(&self.abort()).await;
         }
         drained
     }
@@ -135,7 +135,7 @@ impl Pool {
         self.peek(|ledger| ledger.is_paused(self.claim.level))
     }
 
-    fn abort(&self) -> CancellationToken {
+    fn abort(&self) -> Aborted {
         tracing::debug!(pool = self.name(), "aborting all jobs");
         self.engine().abort(self.claim.level)
     }

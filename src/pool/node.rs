@@ -8,6 +8,7 @@ use tracing::Span;
 use crate::admission::{Anchor, LevelId, ROOT};
 use crate::base::shim::{AtomicBool, AtomicUsize};
 use crate::engine::Engine;
+use crate::job::Origin;
 
 /// Runs when the last reference to a level has gone.
 pub(super) type Farewell = Box<dyn FnOnce() + Send + Sync>;
@@ -54,6 +55,13 @@ impl Node {
         (self.level != ROOT).then(|| self.clone() as Anchor)
     }
 
+    /// For a job that is made now.
+    #[inline]
+    pub(super) fn origin(&self) -> Origin<'_> {
+        let span = if self.options.propagate_span { Span::current() } else { Span::none() };
+        Origin { spares: &self.engine.spares, span }
+    }
+
     pub(super) fn pause(&self) {
         self.ever_paused.store(true, Release);
         self.engine.update(|ledger| ledger.pause(self.level));
@@ -83,13 +91,5 @@ impl Drop for Node {
         if let Some(farewell) = self.farewell.take() {
             farewell();
         }
-    }
-}
-
-impl Options {
-    /// The span for a job submitted now.
-    #[inline]
-    pub(super) fn span(self) -> Span {
-        if self.propagate_span { Span::current() } else { Span::none() }
     }
 }

@@ -4,15 +4,14 @@ use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
 
-use tracing::Span;
-
 use super::Pool;
 use super::entrance::{Place, at_once};
 use super::node::Node;
 use super::slot::Slot;
 use crate::SubmitError;
 use crate::admission::Ticket;
-use crate::job::{Detached, Job};
+use crate::engine::Queued;
+use crate::job::{Detached, Job, Origin};
 use crate::stats::Outcome;
 
 impl Pool {
@@ -80,23 +79,24 @@ impl Permit {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let job = Job::new(job, Detached, self.span());
+        let job = Job::new(job, Detached, self.origin());
         self.start(job)
     }
 
-    pub(crate) fn span(&self) -> Span {
-        self.node.options.span()
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        self.node.origin()
     }
 
-    pub(crate) fn start(mut self, job: Job) -> Result<(), SubmitError> {
+    pub(crate) fn start(mut self, mut job: Job) -> Result<(), SubmitError> {
         let engine = &self.node.engine;
-        let Some(crew) = engine.crew_for_caller(|| true) else {
+        let Ok(crew) = engine.crew_for_caller(|| false) else {
             let reason =
                 engine.update(|ledger| ledger.reject(self.node.level, SubmitError::NoRuntime));
             engine.telemetry.refused(reason);
             return Err(reason);
         };
-        engine.start(engine.stamp(job, crew), self.ticket.take().expect("a permit is used once"));
+        job.label_mut().stamp = engine.admission.notices.aborts();
+        engine.start(Queued { job, crew }, self.ticket.take().expect("a permit is used once"));
         Ok(())
     }
 }

@@ -7,14 +7,13 @@ use std::thread::{self, Thread};
 
 use tokio::task::coop;
 use tokio::time::Instant;
-use tracing::Span;
 
 use super::Pool;
 use super::entrance::{Admitted, Place, at_once};
 use crate::SubmitError;
 use crate::admission::{Ticket, Want};
-use crate::engine::{Engine, Queued};
-use crate::job::{Detached, Job};
+use crate::engine::{CrewRef, Engine, Queued};
+use crate::job::{Detached, Job, Origin};
 
 impl Pool {
     /// Runs `job` on a worker, first waiting for a slot or for room in the
@@ -34,7 +33,7 @@ impl Pool {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let mut submit = Submit::new(self, Job::new(job, Detached, self.span()));
+        let mut submit = Submit::new(self, Job::new(job, Detached, self.origin()));
         poll_fn(move |cx| submit.poll(cx).map_ok(drop))
     }
 
@@ -50,7 +49,7 @@ impl Pool {
         F: Future<Output = ()> + Send + 'static,
     {
         self.refuse_job_at_gate()?;
-        Submit::new(self, Job::new(job, Detached, self.span())).now().map(drop)
+        Submit::new(self, Job::new(job, Detached, self.origin())).now().map(drop)
     }
 
     /// Like [`submit`](Self::submit), for plain threads: it blocks the thread while it waits.
@@ -69,13 +68,13 @@ impl Pool {
     {
         // Only tokio knows whether this thread may block, and it only tells by panicking.
         drop(tokio::sync::Mutex::new(()).blocking_lock());
-        Submit::new(self, Job::new(job, Detached, self.span())).block()
+        Submit::new(self, Job::new(job, Detached, self.origin())).block()
     }
 
-    /// The span for a job submitted now.
+    /// For a job that is made now.
     #[inline]
-    pub(crate) fn span(&self) -> Span {
-        self.node.options.span()
+    pub(crate) fn origin(&self) -> Origin<'_> {
+        self.node.origin()
     }
 
     /// Spares a caller that won't wait the making of a job that would be refused.
@@ -139,7 +138,7 @@ pub(crate) struct Submit<'a, J = Job> {
     place: Place,
 }
 
-/// The job is not pinned before a worker has it.
+/// An argument is never pinned.
 impl<J> Unpin for Submit<'_, J> {}
 
 impl<'a, J: IntoJob> Submit<'a, J> {
@@ -177,12 +176,16 @@ impl<'a, J: IntoJob> Submit<'a, J> {
         thread_local! {
             static UNPARK: Waker = Arc::new(Unpark(thread::current())).into();
         }
+        // No runtime need be driving timers for this thread, and tokio's clock may stand still.
+        let began = std::time::Instant::now();
         loop {
             if let Poll::Ready(answer) = UNPARK.with(|waker| self.attempt(Some(waker), false)) {
                 return answer.map(drop);
             }
-            // No runtime need be driving timers for this thread.
-            match self.place.deadline {
+            if self.pool.max_wait.is_some_and(|max_wait| began.elapsed() >= max_wait) {
+                return Err(self.pool.refuse(&mut self.place, SubmitError::Timeout));
+            }
+            match self.place.deadline() {
                 Some(deadline) => {
                     thread::park_timeout(deadline.saturating_duration_since(Instant::now()))
                 }
@@ -194,29 +197,48 @@ impl<'a, J: IntoJob> Submit<'a, J> {
     #[inline]
     fn attempt(&mut self, waker: Option<&Waker>, streamed: bool) -> Poll<Submitted<'a>> {
         let (pool, engine) = (self.pool, self.pool.engine());
-        let Some(crew) = engine.crew_for_caller(|| !pool.is_closed()) else {
-            return Poll::Ready(Err(pool.refuse(&mut self.place, SubmitError::NoRuntime)));
+        let crew = engine
+            .crew_for_caller(|| pool.is_closed())
+            .map_err(|reason| pool.refuse(&mut self.place, reason))?;
+        // Read first, so that an abort that comes after the job is let in can't miss it.
+        let stamp = engine.admission.notices.aborts();
+        let Some(ticket) = pool.take_at_gate(&self.place) else {
+            return self.ask(crew, stamp, waker, streamed);
         };
-        let job = &mut self.job;
-        let mut accept = || -> Queued {
-            engine.stamp(job.take().expect("polled after completion").into_job(), crew.clone())
-        };
-        let admitted = match pool.take_at_gate(&self.place) {
-            Some(ticket) => Admitted::Granted(ticket),
-            None => {
-                let want =
-                    if streamed { Want::Streamed(&mut accept) } else { Want::Job(&mut accept) };
-                ready!(pool.ask(&mut self.place, want, waker))?
-            }
-        };
-        Poll::Ready(Ok(match admitted {
+        engine.start(Queued { job: take_job(&mut self.job, stamp), crew }, ticket);
+        Poll::Ready(Ok(Accepted(pool, None)))
+    }
+
+    #[inline(never)]
+    fn ask(
+        &mut self,
+        crew: CrewRef,
+        stamp: u64,
+        waker: Option<&Waker>,
+        streamed: bool,
+    ) -> Poll<Submitted<'a>> {
+        let (pool, engine) = (self.pool, self.pool.engine());
+        let mut accept = || Queued { job: take_job(&mut self.job, stamp), crew: crew.clone() };
+        let want = if streamed { Want::Streamed(&mut accept) } else { Want::Job(&mut accept) };
+        let queued = match ready!(pool.ask(&mut self.place, want, waker))? {
             Admitted::Granted(ticket) => {
                 engine.start(accept(), ticket);
-                Accepted(pool, None)
+                None
             }
-            Admitted::Queued(ticket) => Accepted(pool, Some(ticket)),
-        }))
+            Admitted::Queued(ticket) => {
+                engine.watch_over(&crew, ticket);
+                Some(ticket)
+            }
+        };
+        Poll::Ready(Ok(Accepted(pool, queued)))
     }
+}
+
+#[inline]
+fn take_job(source: &mut Option<impl IntoJob>, stamp: u64) -> Job {
+    let mut job = source.take().expect("polled after completion").into_job();
+    job.label_mut().stamp = stamp;
+    job
 }
 
 impl<J> Drop for Submit<'_, J> {

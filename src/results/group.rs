@@ -93,7 +93,7 @@ where
     F: Future<Output = T> + Send + 'static,
     T: Send + 'static,
 {
-    let mut submit = Submit::new(pool, mailbox.job(job, pool.span()));
+    let mut submit = Submit::new(pool, mailbox.job(job, pool.origin()));
     poll_fn(move |cx| submit.poll(cx).map_ok(|accepted| mailbox.accepted(accepted.queued())))
 }
 

@@ -8,11 +8,10 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Context, Poll, Waker, ready};
 
 use tokio::task::coop;
-use tracing::Span;
 
 use super::JobError;
 use crate::base::shim::{AtomicBool, Mutex};
-use crate::job::{Failure, Job, Report};
+use crate::job::{Failure, Job, Kind, Origin, Report};
 use crate::pool::{QueuedJob, Submit};
 use crate::{Permit, Pool, SubmitError};
 
@@ -42,7 +41,7 @@ impl Pool {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let (job, handle) = JobHandle::pair(job, self.span());
+        let (job, handle) = JobHandle::pair(job, self.origin());
         self.spawn_job(job, handle)
     }
 
@@ -56,7 +55,7 @@ impl Pool {
         F: Future<Output: Send> + Send + 'static,
     {
         self.refuse_job_at_gate()?;
-        let (job, mut handle) = JobHandle::pair(job, self.span());
+        let (job, mut handle) = JobHandle::pair(job, self.origin());
         handle.queued = Submit::new(self, job).now()?.queued();
         Ok(handle)
     }
@@ -81,8 +80,9 @@ impl Pool {
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
     {
-        let (job, handle) = JobHandle::pair(async move { work() }, self.span());
-        self.spawn_job(job.blocking(), handle)
+        let (mut job, handle) = JobHandle::pair(async move { work() }, self.origin());
+        job.label_mut().kind = Kind::Blocking;
+        self.spawn_job(job, handle)
     }
 
     #[inline]
@@ -109,7 +109,7 @@ impl Permit {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let (job, handle) = JobHandle::pair(job, self.span());
+        let (job, handle) = JobHandle::pair(job, self.origin());
         self.start(job).map(|()| handle)
     }
 }
@@ -142,7 +142,7 @@ struct State<T> {
 
 impl<T> JobHandle<T> {
     #[inline]
-    fn pair<F>(future: F, span: Span) -> (Job, Self)
+    fn pair<F>(future: F, origin: Origin<'_>) -> (Job, Self)
     where
         F: Future<Output = T> + Send + 'static,
         T: Send + 'static,
@@ -152,7 +152,7 @@ impl<T> JobHandle<T> {
             finished: AtomicBool::new(false),
             state: Mutex::new(State { result: None, receiver: None, worker: None }),
         });
-        (Job::new(future, Reply(shared.clone()), span), Self { shared, queued: None })
+        (Job::new(future, Reply(shared.clone()), origin), Self { shared, queued: None })
     }
 
     /// Drops the job: at once if it is queued, and otherwise at its next await. A job that ends

@@ -9,12 +9,11 @@ use std::task::{Context, Poll, Waker, ready};
 
 use crossbeam_utils::CachePadded;
 use tokio::task::coop;
-use tracing::Span;
 
 use super::JobError;
 use crate::base::arena::{Arena, Key};
 use crate::base::shim::{AtomicBool, AtomicUsize, Mutex};
-use crate::job::{Failure, Job, Report};
+use crate::job::{Failure, Job, Origin, Report};
 use crate::pool::QueuedJob;
 
 /// A job's result with its position. Dropping it passes a panic to the pool's handler.
@@ -76,7 +75,7 @@ impl<T> Mailbox<T> {
 
     /// The next job, which counts only once it is [`accepted`](Self::accepted).
     #[inline]
-    pub(super) fn job<F>(&self, future: F, span: Span) -> Job
+    pub(super) fn job<F>(&self, future: F, origin: Origin<'_>) -> Job
     where
         F: Future<Output = T> + Send + 'static,
         T: Send + 'static,
@@ -84,7 +83,7 @@ impl<T> Mailbox<T> {
         Job::new(
             future,
             Sender { shared: self.shared.clone(), index: self.accepted, worker: None },
-            span,
+            origin,
         )
     }
 

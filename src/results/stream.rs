@@ -158,7 +158,7 @@ where
             let Poll::Ready(item) = items.poll_next(cx) else { break };
             budget.made_progress();
             let accepted = item.map(|item| {
-                let job = this.mailbox.job((this.job)(item), this.pool.span());
+                let job = this.mailbox.job((this.job)(item), this.pool.origin());
                 Submit::new(this.pool, job).streamed()
             });
             match accepted.transpose() {

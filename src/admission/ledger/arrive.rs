@@ -24,10 +24,10 @@ pub(crate) enum Want<'a, J> {
 }
 
 /// How a caller is prepared to wait.
-pub(crate) struct Patience {
-    /// Taken if the caller waits; whatever is left here is dropped outside the lock.
-    pub(crate) waker: Option<Waker>,
-    pub(crate) max_wait: Option<Duration>,
+#[derive(Clone, Copy)]
+pub(crate) struct Patience<'a> {
+    pub(crate) waker: &'a Waker,
+    pub(crate) max_wait: Option<&'a Duration>,
 }
 
 pub(crate) enum Answer {
@@ -38,46 +38,88 @@ pub(crate) enum Answer {
 }
 
 impl<J> Ledger<J> {
+    /// `anchor` is taken if it is needed; what is left there is dropped outside the lock.
+    #[inline]
     pub(crate) fn arrive(
         &mut self,
         pool: PoolId,
         claim: Claim,
         anchor: &mut Option<Anchor>,
-        want: &mut Want<'_, J>,
-        patience: &mut Patience,
+        mut want: Want<'_, J>,
+        patience: Option<Patience<'_>>,
     ) -> Result<Answer, SubmitError> {
         self.gate_in_demand = claim.is_plain();
         if self.levels.is_closed(claim.level) {
             return Err(self.reject(claim.level, SubmitError::Closed));
         }
-        loop {
+        let mut displaced = false;
+        let answer = loop {
             if self.is_clear_for(claim) {
-                return Ok(Answer::Granted(self.grant_newcomer(claim, anchor.take())));
+                break Ok(Answer::Granted(self.grant_newcomer(claim, anchor.take())));
             }
             self.saturated |= !self.levels[ROOT].fits(claim);
-            let room = match want {
-                Want::Slot => None,
-                Want::Job(_) => self.room_for(claim),
-                Want::Streamed(_) => Some(Room::NotNeeded),
-            };
-            if let Some(room) = room {
-                let key = self.open_entry(claim, anchor.take());
-                return self.queue_newcomer(pool, key, room, want);
-            }
-            let may_wait = patience.waker.is_some();
-            if may_wait && self.crowded(claim.level).is_none() {
-                let key = self.open_entry(claim, anchor.take());
-                self.start_waiting(key, !matches!(want, Want::Slot));
-                self.block_holders(key, holder::block_current(pool));
-                return self.ask_again(self.ticket(key), want, patience);
-            }
-            // Nobody is turned away while there are freed slots yet to be passed on.
-            let refuse = self.unsettled.is_empty() && !(may_wait && self.displace_for(claim));
-            if refuse {
-                return Err(self.reject(claim.level, SubmitError::Overload));
+            let room = if matches!(want, Want::Job(_)) { self.room_for(claim) } else { None };
+            match (&mut want, room, patience) {
+                (Want::Streamed(job), ..) => {
+                    // The consumer of a stream waits for its jobs as surely as a waiter does.
+                    let holders = holder::block_current(pool);
+                    if holders.is_empty() || self.unsettled.is_empty() {
+                        break self.queue_streamed(claim, anchor, job, holders);
+                    }
+                }
+                (Want::Job(job), Some(room), _) => {
+                    break Ok(self.accept_queued(claim, anchor.take(), room, job(), Vec::new()));
+                }
+                (.., Some(patience)) if self.crowded(claim.level).is_none() => {
+                    let key = self.open_entry(claim, anchor.take());
+                    let timed = patience.max_wait.is_some();
+                    self.start_waiting(key, !matches!(want, Want::Slot), timed);
+                    self.block_holders(key, holder::block_current(pool));
+                    break self.ask_again(self.ticket(key), want, patience);
+                }
+                // Nobody is turned away while there are freed slots yet to be passed on.
+                _ if !self.unsettled.is_empty() => {}
+                _ if patience.is_some() && self.displace_for(claim) => {
+                    displaced = true;
+                    continue;
+                }
+                _ => break Err(self.reject(claim.level, SubmitError::Overload)),
             }
             self.settle(Pace::AtOnce);
+        };
+        // Only now, so that the newcomer has the first right to what the displaced waiter had.
+        if displaced {
+            self.settle(Pace::AtOnce);
         }
+        answer
+    }
+
+    fn queue_streamed(
+        &mut self,
+        claim: Claim,
+        anchor: &mut Option<Anchor>,
+        job: &mut dyn FnMut() -> J,
+        holders: Vec<Ticket>,
+    ) -> Result<Answer, SubmitError> {
+        if self.would_block_all(claim, &holders) {
+            return Err(self.reject(claim.level, SubmitError::WouldDeadlock));
+        }
+        Ok(self.accept_queued(claim, anchor.take(), Room::NotNeeded, job(), holders))
+    }
+
+    fn accept_queued(
+        &mut self,
+        claim: Claim,
+        anchor: Option<Anchor>,
+        room: Room,
+        job: J,
+        holders: Vec<Ticket>,
+    ) -> Answer {
+        let key = self.open_entry(claim, anchor);
+        let ticket = self.ticket(key);
+        self.queue_newcomer(key, room, job);
+        self.block_holders(key, holders);
+        Answer::Queued(ticket)
     }
 
     /// Counts a refusal, which is `Closed` if the level is.
@@ -93,6 +135,7 @@ impl<J> Ledger<J> {
     }
 
     /// Whether a newcomer can have its slots at every level right now.
+    #[inline]
     fn is_clear_for(&self, claim: Claim) -> bool {
         self.levels.path(claim.level).all(|(_, level)| {
             let may_pass = || claim.is_ordinary() && level.may_be_passed();

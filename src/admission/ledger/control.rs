@@ -1,5 +1,6 @@
 //! Changes to the levels themselves: adding, resizing, pausing, closing, aborting.
 
+use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use tokio_util::sync::CancellationToken;
@@ -19,8 +20,8 @@ pub(crate) struct Aborted {
 }
 
 impl Aborted {
-    pub(crate) fn covers(&self, ticket: Ticket, stamp: u64) -> bool {
-        stamp < self.before && self.serials.as_ref().is_none_or(|set| set.contains(&ticket.serial))
+    pub(crate) fn covers(&self, serial: u64, stamp: u64) -> bool {
+        stamp < self.before && self.serials.as_ref().is_none_or(|set| set.contains(&serial))
     }
 }
 
@@ -64,13 +65,27 @@ impl<J> Ledger<J> {
     pub(crate) fn tune(&mut self, id: LevelId, capacity: usize) {
         let adaptive = self.adaptive.as_mut().filter(|_| id == ROOT);
         self.levels[id].stats.capacity = adaptive.map_or(capacity, |limit| limit.tune(capacity));
+        self.shrinking = self.stats(ROOT).running > self.stats(ROOT).capacity;
         self.unsettle(id);
         self.settle(Pace::AtOnce);
         self.effects.chores.extend((id == ROOT).then_some(Chore::ReviewWorkers));
     }
 
+    /// Whoever has got past `id` and stands in an ancestor's line goes back to the front of its line.
     pub(crate) fn pause(&mut self, id: LevelId) {
         self.levels[id].paused = true;
+        let mut past = self.entries_within(id, |state| state.is_waiting() || state.is_queued());
+        past.retain(|&key| {
+            self.entries[key].line.is_some_and(|line| !self.levels.is_within(line, id))
+        });
+        past.sort_unstable_by_key(|&key| Reverse(self.entries[key].serial));
+        for key in past {
+            self.give_back_from(key, id);
+            let entry = &mut self.entries[key];
+            (entry.line, entry.rank) = (Some(id), entry.serial);
+            self.levels[id].line.push_front(&mut self.entries, key);
+        }
+        self.settle(Pace::AtOnce);
     }
 
     pub(crate) fn resume(&mut self, id: LevelId) {
@@ -100,6 +115,7 @@ impl<J> Ledger<J> {
 
     pub(crate) fn reopen(&mut self, id: LevelId) {
         self.levels[id].closed = false;
+        self.effects.chores.extend((id == ROOT).then_some(Chore::ReviewWorkers));
     }
 
     pub(crate) fn is_closed(&self, id: LevelId) -> bool {

@@ -8,9 +8,9 @@ use crate::SubmitError;
 use crate::admission::{Anchor, Claim, LevelId, Ticket};
 use crate::base::arena::{Arena, Key};
 
-pub(super) type Entries = Arena<Entry>;
+pub(super) type Entries<J> = Arena<Entry<J>>;
 
-pub(super) struct Entry {
+pub(super) struct Entry<J> {
     pub(super) serial: u64,
     pub(super) claim: Claim,
     pub(super) state: State,
@@ -20,14 +20,22 @@ pub(super) struct Entry {
     pub(super) rank: u64,
     pub(super) ahead: Option<Key>,
     pub(super) behind: Option<Key>,
-    /// When it arrived or, once it has its slot, when it got it. Only kept where it matters.
+    /// When it arrived or, once it has its slot, when it got it. Only read where it matters.
     pub(super) since: Option<Instant>,
+    pub(super) rare: Option<Box<Rare>>,
+    /// While it is queued.
+    pub(super) job: Option<J>,
+    pub(super) waker: Option<Waker>,
+    pub(super) anchor: Option<Anchor>,
+}
+
+/// What few entries have.
+#[derive(Default)]
+pub(super) struct Rare {
     /// The levels that gave it fewer slots than its weight, and how many they gave.
     pub(super) clamped: Vec<(LevelId, usize)>,
     /// The slots whose holders wait for it.
     pub(super) blocks: Vec<Ticket>,
-    pub(super) waker: Option<Waker>,
-    pub(super) anchor: Option<Anchor>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +47,7 @@ pub(super) enum State {
     /// A waiter for whose job room in the queue is set aside.
     HasRoom,
     /// An accepted job. Those of streams take no room.
-    Queued { job: Key, takes_room: bool },
+    Queued { takes_room: bool },
     /// A waiter that has its slot and has yet to learn of it.
     Chosen,
     /// A waiter that holds nothing and has yet to learn why.
@@ -59,7 +67,7 @@ impl State {
     }
 }
 
-impl Entry {
+impl<J> Entry<J> {
     #[inline]
     pub(super) fn new(serial: u64, claim: Claim, state: State, anchor: Option<Anchor>) -> Self {
         Self {
@@ -71,16 +79,18 @@ impl Entry {
             ahead: None,
             behind: None,
             since: None,
-            clamped: Vec::new(),
-            blocks: Vec::new(),
+            rare: None,
+            job: None,
             waker: None,
             anchor,
         }
     }
 
     /// The slots it has taken at `level`.
+    #[inline]
     pub(super) fn slots_at(&self, level: LevelId) -> usize {
-        let clamped = self.clamped.iter().find(|(at, _)| *at == level);
+        let clamped =
+            self.rare.as_ref().and_then(|rare| rare.clamped.iter().find(|(at, _)| *at == level));
         clamped.map_or(self.claim.weight, |(_, slots)| *slots)
     }
 

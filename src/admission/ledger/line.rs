@@ -55,7 +55,7 @@ impl Line {
 
     /// The next to be served. Queued jobs keep their turn even when waiters go `newest_first`.
     #[inline]
-    pub(super) fn head(&self, entries: &Entries, newest_first: bool) -> Option<Key> {
+    pub(super) fn head<J>(&self, entries: &Entries<J>, newest_first: bool) -> Option<Key> {
         self.classes.iter().rev().find_map(|Class { queued, waiters }| {
             let waiter =
                 if newest_first && !self.by_arrival { waiters.back } else { waiters.front };
@@ -69,25 +69,29 @@ impl Line {
     }
 
     /// The rank that puts an ordinary job ahead of the waiters, if they all wait for queue room.
-    pub(super) fn rank_ahead_of_waiters(&self, entries: &Entries) -> Option<u64> {
+    pub(super) fn rank_ahead_of_waiters<J>(&self, entries: &Entries<J>) -> Option<u64> {
         let first = self.classes[Priority::Normal as usize].waiters.front?;
         (self.slot_waiters == 0 && !self.by_arrival).then(|| entries[first].rank)
     }
 
-    pub(super) fn push_back(&mut self, entries: &mut Entries, key: Key) {
+    pub(super) fn push_back<J>(&mut self, entries: &mut Entries<J>, key: Key) {
         let list = self.count(&entries[key], 1);
         list.insert_behind(list.back, entries, key);
     }
 
+    pub(super) fn push_front<J>(&mut self, entries: &mut Entries<J>, key: Key) {
+        self.count(&entries[key], 1).insert_behind(None, entries, key);
+    }
+
     /// Inserts an entry that was ranked earlier, behind all of its kind that rank no later.
-    pub(super) fn insert_by_rank(&mut self, entries: &mut Entries, key: Key) {
+    pub(super) fn insert_by_rank<J>(&mut self, entries: &mut Entries<J>, key: Key) {
         let list = self.count(&entries[key], 1);
         let mut from_back = std::iter::successors(list.back, |&other| entries[other].ahead);
         let ahead = from_back.find(|&other| entries[other].rank <= entries[key].rank);
         list.insert_behind(ahead, entries, key);
     }
 
-    pub(super) fn remove(&mut self, entries: &mut Entries, key: Key) {
+    pub(super) fn remove<J>(&mut self, entries: &mut Entries<J>, key: Key) {
         let list = self.count(&entries[key], -1);
         let Entry { ahead, behind, .. } = entries[key];
         *list.link_behind(ahead, entries) = behind;
@@ -96,7 +100,7 @@ impl Line {
 
     /// Counts `entry` in or out, and finds the list it belongs to.
     #[inline]
-    fn count(&mut self, entry: &Entry, step: i32) -> &mut List {
+    fn count<J>(&mut self, entry: &Entry<J>, step: i32) -> &mut List {
         let queued = entry.state.is_queued();
         let tally = |count: &mut u32| *count = count.wrapping_add_signed(step);
         tally(&mut self.len);
@@ -117,26 +121,26 @@ impl Line {
 
 impl List {
     #[inline]
-    fn insert_behind(&mut self, ahead: Option<Key>, entries: &mut Entries, key: Key) {
+    fn insert_behind<J>(&mut self, ahead: Option<Key>, entries: &mut Entries<J>, key: Key) {
         let behind = self.link_behind(ahead, entries).replace(key);
         *self.link_ahead(behind, entries) = Some(key);
         (entries[key].ahead, entries[key].behind) = (ahead, behind);
     }
 
     /// The link to what stands behind `key`, where `None` is the place before the front.
-    fn link_behind<'a>(
+    fn link_behind<'a, J>(
         &'a mut self,
         key: Option<Key>,
-        entries: &'a mut Entries,
+        entries: &'a mut Entries<J>,
     ) -> &'a mut Option<Key> {
         key.map_or(&mut self.front, |key| &mut entries[key].behind)
     }
 
     /// The link to what stands ahead of `key`, where `None` is the place after the back.
-    fn link_ahead<'a>(
+    fn link_ahead<'a, J>(
         &'a mut self,
         key: Option<Key>,
-        entries: &'a mut Entries,
+        entries: &'a mut Entries<J>,
     ) -> &'a mut Option<Key> {
         key.map_or(&mut self.back, |key| &mut entries[key].ahead)
     }

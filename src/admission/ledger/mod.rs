@@ -16,7 +16,6 @@ mod slots;
 mod waiter;
 
 use std::collections::VecDeque;
-use std::mem;
 
 pub(crate) use self::arrive::{Answer, Patience, Want};
 pub(crate) use self::control::Aborted;
@@ -42,14 +41,16 @@ pub(crate) struct Rules {
 
 pub(crate) struct Ledger<J> {
     levels: Levels,
-    entries: Entries,
-    queue: Queue<J>,
+    entries: Entries<J>,
+    queue: Queue,
     /// Levels whose line may be able to move, or that may have become idle.
     unsettled: VecDeque<LevelId>,
     effects: Effects<J>,
     /// The last serial number or rank given out. Always odd.
     serial: u64,
     aborts: u64,
+    /// The root was tuned to below its slots in use, and is not down to its capacity yet.
+    shrinking: bool,
     /// The root has no handle left.
     abandoned: bool,
     /// The last claim was one for the gate, so opening it is likely to pay.
@@ -75,6 +76,7 @@ impl<J> Ledger<J> {
             effects: Effects::default(),
             serial: 1,
             aborts: 0,
+            shrinking: false,
             abandoned: false,
             gate_in_demand: true,
             codel: rules.codel,
@@ -117,8 +119,9 @@ impl<J> Ledger<J> {
     }
 
     /// Whether a slot freed through the gate would have to be settled.
+    #[inline]
     pub(super) fn awaits_frees(&self) -> bool {
-        self.levels[ROOT].awaits_frees()
+        self.levels[ROOT].awaits_frees() || self.shrinking
     }
 
     /// What the gate may hand out, if it may open at all.
@@ -127,23 +130,21 @@ impl<J> Ledger<J> {
         let root = &self.levels[ROOT];
         let open = self.gate_in_demand && !root.closed && !root.paused && !self.is_timed();
         (open && (root.line.is_empty() || root.may_be_passed())).then(|| Allowance {
-            free: root.stats.capacity as i128 - root.stats.running as i128,
+            capacity: root.stats.capacity,
+            in_use: root.stats.running,
             passes: (!root.line.is_empty()).then(|| root.passing.passes_left()),
         })
     }
 
     #[inline]
-    pub(super) fn take_effects(
-        &mut self,
-        spare: impl FnOnce() -> Effects<J>,
-    ) -> Option<Effects<J>> {
+    pub(super) fn effects(&mut self) -> &mut Effects<J> {
         if self.is_measured() {
             let after = *self.stats(ROOT);
             if let Some(before) = self.reported.replace(after).filter(|before| *before != after) {
                 self.effects.readings.push(Reading::Changed { before, after });
             }
         }
-        (!self.effects.is_empty()).then(|| mem::replace(&mut self.effects, spare()))
+        &mut self.effects
     }
 
     #[inline]

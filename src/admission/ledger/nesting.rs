@@ -27,7 +27,7 @@ struct Blocked {
 
 impl Nesting {
     fn remove(&mut self, holder: Ticket) {
-        self.slots -= self.holders.remove(&holder.serial).map_or(0, |blocked| blocked.slots);
+        self.slots -= self.holders.remove(&holder.serial()).map_or(0, |blocked| blocked.slots);
     }
 }
 
@@ -42,7 +42,7 @@ impl<J> Ledger<J> {
             for &holder in &holders {
                 let Some(slots) = self.slots_held(holder, id) else { continue };
                 let nesting = self.levels[id].nesting.get_or_insert_default();
-                let blocked = nesting.holders.entry(holder.serial).or_insert_with(|| {
+                let blocked = nesting.holders.entry(holder.serial()).or_insert_with(|| {
                     nesting.slots += slots;
                     Blocked { slots, waits: 0 }
                 });
@@ -54,7 +54,9 @@ impl<J> Ledger<J> {
             }
             next = self.levels[id].parent;
         }
-        self.entries[key].blocks = holders;
+        if !holders.is_empty() {
+            self.entries[key].rare.get_or_insert_default().blocks = holders;
+        }
         if self.levels.path(home).any(|(id, _)| self.is_stuck(id)) {
             self.settle(Pace::AtOnce);
         }
@@ -63,15 +65,13 @@ impl<J> Ledger<J> {
     #[inline]
     pub(super) fn unblock_holders(&mut self, key: Key) {
         let entry = &mut self.entries[key];
-        if entry.blocks.is_empty() {
-            return;
-        }
-        let holders = mem::take(&mut entry.blocks);
+        let Some(rare) = &mut entry.rare else { return };
+        let holders = mem::take(&mut rare.blocks);
         self.levels.for_path(entry.claim.level, |_, level| {
             let Some(nesting) = &mut level.nesting else { return };
             nesting.waiters.remove(&entry.serial);
             for &holder in &holders {
-                match nesting.holders.get_mut(&holder.serial) {
+                match nesting.holders.get_mut(&holder.serial()) {
                     Some(Blocked { waits: waits @ 2.., .. }) => *waits -= 1,
                     _ => nesting.remove(holder),
                 }
@@ -110,18 +110,22 @@ impl<J> Ledger<J> {
         true
     }
 
-    /// Whether some level that `claim` needs would be stuck if `holders` waited for it.
+    /// Whether some level of a settled ledger would be stuck if `holders` waited for `claim`.
     pub(super) fn would_block_all(&self, claim: Claim, holders: &[Ticket]) -> bool {
         !holders.is_empty()
             && self.levels.path(claim.level).any(|(id, level)| {
                 let nesting = level.nesting.as_deref();
                 let is_new = |holder: &&Ticket| {
-                    nesting.is_none_or(|n| !n.holders.contains_key(&holder.serial))
+                    nesting.is_none_or(|n| !n.holders.contains_key(&holder.serial()))
                 };
                 let new =
                     holders.iter().filter(is_new).filter_map(|&holder| self.slots_held(holder, id));
                 let blocked = nesting.map_or(0, |nesting| nesting.slots) + new.sum::<usize>();
-                blocked == level.stats.running && !level.fits(claim)
+                let held_up = !level.fits(claim) || level.line.precedes(claim.priority);
+                blocked > 0
+                    && blocked == level.stats.running
+                    && held_up
+                    && !self.levels.is_paused(id)
             })
     }
 

@@ -6,23 +6,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::entry::{Entry, State};
-use super::{Answer, Ledger, Pace, Want};
-use crate::SubmitError;
-use crate::admission::holder::{self, PoolId};
+use super::{Ledger, Pace};
 use crate::admission::policy::Passing;
 use crate::admission::{Chore, Claim, Priority, ROOT, Ticket};
-use crate::base::arena::{Arena, Key};
-use crate::base::shim;
+use crate::base::arena::Key;
 use crate::stats::Outcome;
 
 /// A longer queue gives its memory back when it drains.
 const LONGEST_KEPT: usize = 4096;
 
-pub(super) struct Queue<J> {
+pub(super) struct Queue {
     limit: usize,
     /// Taken by queued jobs or set aside for waiters.
     used: usize,
-    jobs: Arena<J>,
     /// The waiters that want room, in the order they get it.
     applicants: BTreeMap<(Reverse<Priority>, u64), Key>,
     passing: Passing,
@@ -37,17 +33,9 @@ pub(super) enum Room {
     NotNeeded,
 }
 
-impl<J> Queue<J> {
+impl Queue {
     pub(super) fn new(limit: usize) -> Self {
-        let mut queue = Self {
-            limit,
-            used: 0,
-            jobs: Arena::default(),
-            applicants: BTreeMap::new(),
-            passing: Passing::default(),
-        };
-        queue.jobs = Arena::keeping(queue.usual_len());
-        queue
+        Self { limit, used: 0, applicants: BTreeMap::new(), passing: Passing::default() }
     }
 
     /// How many jobs and waiters to keep memory for. Nobody fills a very long queue again and again.
@@ -59,16 +47,12 @@ impl<J> Queue<J> {
         self.limit > 0
     }
 
-    pub(super) fn job(&self, key: Key) -> &J {
-        &self.jobs[key]
-    }
-
-    pub(super) fn add_applicant(&mut self, entry: &Entry, key: Key) {
+    pub(super) fn add_applicant<J>(&mut self, entry: &Entry<J>, key: Key) {
         self.applicants.insert((Reverse(entry.claim.priority), entry.serial), key);
     }
 
     /// Ends the application of `entry`, or takes back its room.
-    pub(super) fn forget(&mut self, entry: &Entry) {
+    pub(super) fn forget<J>(&mut self, entry: &Entry<J>) {
         match entry.state {
             State::WantsRoom => {
                 self.applicants.remove(&(Reverse(entry.claim.priority), entry.serial));
@@ -76,7 +60,7 @@ impl<J> Queue<J> {
                     self.passing.served();
                 }
             }
-            State::HasRoom | State::Queued { takes_room: true, .. } => self.used -= 1,
+            State::HasRoom | State::Queued { takes_room: true } => self.used -= 1,
             _ => {}
         }
     }
@@ -87,7 +71,7 @@ impl<J> Ledger<J> {
     pub(crate) fn withdraw(&mut self, ticket: Ticket) -> Option<J> {
         let key = ticket.entry()?;
         let entry = self.entries.get(key)?;
-        let job = (entry.serial == ticket.serial && entry.state.is_queued())
+        let job = (entry.serial == ticket.serial() && entry.state.is_queued())
             .then(|| self.cancel_queued(key));
         self.settle(Pace::AtOnce);
         job
@@ -97,11 +81,8 @@ impl<J> Ledger<J> {
     pub(crate) fn withdraw_all(&mut self, unwanted: impl Fn(&Self, Claim, &J) -> bool) -> Vec<J> {
         let mut keys = Vec::new();
         if self.stats(ROOT).queued > 0 {
-            keys.extend(self.entries.iter().filter_map(|(key, entry)| match entry.state {
-                State::Queued { job, .. } if unwanted(self, entry.claim, self.queue.job(job)) => {
-                    Some(key)
-                }
-                _ => None,
+            keys.extend(self.entries.iter().filter_map(|(key, entry)| {
+                unwanted(self, entry.claim, entry.job.as_ref()?).then_some(key)
             }));
         }
         keys.sort_unstable_by_key(|&key| self.entries[key].serial);
@@ -135,26 +116,11 @@ impl<J> Ledger<J> {
         may_pass.then_some(Room::Passing)
     }
 
-    pub(super) fn queue_newcomer(
-        &mut self,
-        pool: PoolId,
-        key: Key,
-        room: Room,
-        want: &mut Want<'_, J>,
-    ) -> Result<Answer, SubmitError> {
-        let (Want::Job(job) | Want::Streamed(job)) = want else { unreachable!("only jobs queue") };
-        let (ticket, home) = (self.ticket(key), self.entries[key].claim.level);
-        // The consumer of a stream waits for its jobs as surely as a waiter does for a slot.
-        let blocks = if room == Room::NotNeeded { holder::block_current(pool) } else { Vec::new() };
-        if self.would_block_all(self.entries[key].claim, &blocks) {
-            self.close_entry(key);
-            return Err(self.reject(home, SubmitError::WouldDeadlock));
-        }
+    /// Accepts a newcomer's job into the queue.
+    pub(super) fn queue_newcomer(&mut self, key: Key, room: Room, job: J) {
         self.queue.passing.passed((room == Room::Passing).into());
-        self.start_queueing(key, job(), room != Room::NotNeeded);
-        self.climb(key, Some(home), room == Room::Passing);
-        self.block_holders(key, blocks);
-        Ok(Answer::Queued(ticket))
+        self.start_queueing(key, job, room != Room::NotNeeded);
+        self.climb(key, Some(self.entries[key].claim.level), room == Room::Passing);
     }
 
     /// Puts a waiter's job in the room set aside for it, at the waiter's place in line.
@@ -169,7 +135,7 @@ impl<J> Ledger<J> {
     fn start_queueing(&mut self, key: Key, job: J, takes_room: bool) {
         self.queue.used += usize::from(takes_room);
         let entry = &mut self.entries[key];
-        entry.state = State::Queued { job: self.queue.jobs.insert(job), takes_room };
+        (entry.state, entry.job) = (State::Queued { takes_room }, Some(job));
         self.levels.for_path(entry.claim.level, |_, level| {
             level.stats.accepted += 1;
             level.stats.queued += 1;
@@ -180,22 +146,23 @@ impl<J> Ledger<J> {
     pub(super) fn stop_queueing(&mut self, key: Key) -> J {
         self.unblock_holders(key);
         let entry = &self.entries[key];
-        let State::Queued { job, .. } = entry.state else { unreachable!("the entry is queued") };
+
         self.queue.forget(entry);
         self.levels.for_path(entry.claim.level, |_, level| level.stats.queued -= 1);
         if self.stats(ROOT).queued == 0 && self.is_winding_down() {
             self.effects.chores.push(Chore::ReviewWorkers);
         }
-        self.queue.jobs.remove(job)
+        self.entries[key].job.take().expect("the entry is queued")
     }
 
     /// Sets room aside for waiters. Returns whether there is room and a waiter left.
+    #[inline]
     pub(super) fn offer_room(&mut self, pace: Pace) -> bool {
         let mut round = None;
         while let Some((_, &key)) = self.queue.applicants.first_key_value() {
             let (queue, entry) = (&mut self.queue, &mut self.entries[key]);
             if queue.used == queue.limit {
-                queue.passing.missed(|| entry.age(shim::now()));
+                queue.passing.missed();
                 break;
             }
             if pace == Pace::InRounds && !queue.passing.admits_one(&mut round) {

@@ -1,7 +1,7 @@
 //! Moving the lines after slots have come free.
 
 use super::Ledger;
-use crate::admission::{Chore, LevelId};
+use crate::admission::{Chore, LevelId, ROOT};
 use crate::base::shim;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,7 +17,7 @@ impl<J> Ledger<J> {
     #[inline]
     pub(super) fn unsettle(&mut self, id: LevelId) {
         let level = &mut self.levels[id];
-        if level.awaits_frees() && !level.unsettled {
+        if (level.awaits_frees() || self.shrinking) && !level.unsettled {
             level.unsettled = true;
             self.unsettled.push_back(id);
         }
@@ -36,16 +36,20 @@ impl<J> Ledger<J> {
                         continue;
                     }
                     self.mark_settled(id);
-                    stuck.extend(self.is_stuck(id).then_some(id));
+                    if self.is_stuck(id) {
+                        stuck.push(id);
+                    }
                 }
-                self.unsettled.swap(0, owed);
-                self.unsettled.pop_front();
+                self.unsettled.swap_remove_front(owed);
             }
             // Queue room may yet let a stuck holder go on.
             let room_owed = self.offer_room(if stuck.is_empty() { pace } else { Pace::AtOnce });
-            if !stuck.into_iter().fold(false, |any, id| self.break_deadlock(id) | any) {
+            // One refusal at a time, since it may free more levels than its own.
+            let broken = stuck.iter().any(|&id| self.break_deadlock(id));
+            if !broken {
                 return owed > 0 || room_owed;
             }
+            stuck.into_iter().for_each(|id| self.unsettle(id));
             pace = Pace::AtOnce;
         }
     }
@@ -61,7 +65,7 @@ impl<J> Ledger<J> {
         while let Some(key) = self.levels[id].line.head(&self.entries, newest_first) {
             let (level, entry) = (&mut self.levels[id], &self.entries[key]);
             if !level.fits(entry.claim) {
-                level.passing.missed(|| entry.age(shim::now()));
+                level.passing.missed();
                 break;
             }
             let in_rounds = pace == Pace::InRounds && level.line.is_passable();
@@ -83,6 +87,10 @@ impl<J> Ledger<J> {
         level.passing.caught_up();
         if level.is_idle() {
             self.effects.chores.extend(level.on_idle.take().map(Chore::Signal));
+        }
+        if id == ROOT && self.shrinking && level.stats.running <= level.stats.capacity {
+            self.shrinking = false;
+            self.effects.chores.push(Chore::ReviewWorkers);
         }
     }
 }

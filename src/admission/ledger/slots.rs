@@ -10,14 +10,23 @@ use crate::base::shim;
 use crate::stats::Outcome;
 use crate::telemetry::Reading;
 
-impl Entry {
+impl<J> Entry<J> {
     #[inline]
     pub(super) fn take_slots(&mut self, id: LevelId, level: &mut Level) {
         let slots = level.slots_for(self.claim);
         level.stats.running += slots;
         if slots != self.claim.weight {
-            self.clamped.push((id, slots));
+            self.rare.get_or_insert_default().clamped.push((id, slots));
         }
+    }
+
+    #[inline]
+    fn release_slots(&mut self, id: LevelId) -> usize {
+        let slots = self.slots_at(id);
+        if let Some(rare) = &mut self.rare {
+            rare.clamped.retain(|(at, _)| *at != id);
+        }
+        slots
     }
 }
 
@@ -26,7 +35,7 @@ impl<J> Ledger<J> {
     #[must_use]
     pub(crate) fn free(&mut self, ticket: Ticket, outcome: Outcome) -> bool {
         let home = ticket.entry().map_or(ROOT, |key| self.entries[key].claim.level);
-        if ticket.nested {
+        if ticket.is_nested() {
             self.forget_holder(ticket, home);
         }
         self.levels.for_path(home, |_, level| level.stats.count(outcome));
@@ -68,7 +77,7 @@ impl<J> Ledger<J> {
         if self.entries[key].state.is_queued() {
             let job = self.stop_queueing(key);
             let ticket = self.start_running(key);
-            self.effects.granted.push((job, ticket));
+            self.effects.chores.push(Chore::Start(job, ticket));
         } else {
             self.stop_waiting(key, State::Chosen);
             self.wake(key);
@@ -100,20 +109,26 @@ impl<J> Ledger<J> {
     }
 
     /// Takes the entry out of its line, if any, and returns the slots it has.
+    #[inline]
     pub(super) fn give_back(&mut self, key: Key) {
+        self.give_back_from(key, self.entries[key].claim.level);
+    }
+
+    /// Like `give_back`, but the entry keeps its slots below the level `lowest`.
+    pub(super) fn give_back_from(&mut self, key: Key, lowest: LevelId) {
         let line = self.entries[key].line.take();
         if let Some(id) = line {
             let level = &mut self.levels[id];
             level.line.remove(&mut self.entries, key);
             if level.line.is_empty() {
-                level.passing = Default::default();
+                level.passing.served();
             }
         }
-        let (mut next, mut holds) = (Some(self.entries[key].claim.level), true);
+        let (mut next, mut holds) = (Some(lowest), true);
         while let Some(id) = next {
             holds &= next != line;
             if holds {
-                self.levels[id].stats.running -= self.entries[key].slots_at(id);
+                self.levels[id].stats.running -= self.entries[key].release_slots(id);
             }
             self.unsettle(id);
             next = self.levels[id].parent;
@@ -122,10 +137,15 @@ impl<J> Ledger<J> {
 
     pub(super) fn close_entry(&mut self, key: Key) {
         let Entry { waker, anchor, .. } = self.entries.remove(key);
-        self.effects.chores.extend(waker.map(Chore::DropWaker));
-        self.effects.chores.extend(anchor.map(Chore::DropAnchor));
+        if let Some(waker) = waker {
+            self.effects.chores.push(Chore::DropWaker(waker));
+        }
+        if let Some(anchor) = anchor {
+            self.effects.chores.push(Chore::DropAnchor(anchor));
+        }
     }
 
+    #[inline]
     fn time_hold(&mut self, key: Key, outcome: Outcome) {
         if !self.is_timed() {
             return;

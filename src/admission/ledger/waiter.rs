@@ -1,7 +1,9 @@
 //! The life of a waiter: it joins, asks again when woken, and leaves with or without a slot.
 
 use std::cmp::Reverse;
-use std::mem;
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::entry::State;
 use super::level::Crowd;
@@ -16,8 +18,8 @@ impl<J> Ledger<J> {
     pub(crate) fn ask_again(
         &mut self,
         ticket: Ticket,
-        want: &mut Want<'_, J>,
-        patience: &mut Patience,
+        want: Want<'_, J>,
+        patience: Patience<'_>,
     ) -> Result<Answer, SubmitError> {
         let key = ticket.entry().expect("a waiter has an entry");
         let home = self.entries[key].claim.level;
@@ -49,19 +51,37 @@ impl<J> Ledger<J> {
         self.settle(Pace::AtOnce);
     }
 
-    fn keep_waiting(&mut self, key: Key, patience: &mut Patience) -> Result<Answer, SubmitError> {
-        let entry = &mut self.entries[key];
-        let arrived = entry.since.expect("a waiter's arrival is timed");
-        let timeout = patience.max_wait.and_then(|wait| arrived.checked_add(wait));
-        if timeout.is_some_and(|timeout| shim::now() >= timeout) {
+    #[inline]
+    fn keep_waiting(&mut self, key: Key, patience: Patience<'_>) -> Result<Answer, SubmitError> {
+        let deadline = match self.entries[key].since {
+            Some(arrived) => self.review(arrived, patience.max_wait)?,
+            None => None,
+        };
+        let waker = &mut self.entries[key].waker;
+        if !waker.as_ref().is_some_and(|known| known.will_wake(patience.waker)) {
+            if let Some(old) = waker.replace(patience.waker.clone()) {
+                self.effects.chores.push(Chore::DropWaker(old));
+            }
+        }
+        Ok(Answer::Waiting(self.ticket(key), deadline))
+    }
+
+    /// Refuses a waiter that has waited too long, or says when to look again.
+    fn review(
+        &mut self,
+        arrived: Instant,
+        max_wait: Option<&Duration>,
+    ) -> Result<Option<Instant>, SubmitError> {
+        let now = shim::now();
+        let timeout = max_wait.and_then(|wait| arrived.checked_add(*wait));
+        if timeout.is_some_and(|timeout| now >= timeout) {
             return Err(SubmitError::Timeout);
         }
-        if self.codel.as_mut().is_some_and(|codel| codel.sheds(arrived, shim::now())) {
+        if self.codel.as_mut().is_some_and(|codel| codel.sheds(arrived, now)) {
             return Err(SubmitError::Overload);
         }
-        mem::swap(&mut entry.waker, &mut patience.waker);
         let review = self.codel.as_ref().and_then(|codel| codel.next_review(arrived));
-        Ok(Answer::Waiting(self.ticket(key), timeout.into_iter().chain(review).min()))
+        Ok(timeout.into_iter().chain(review).min())
     }
 
     /// The waiters of the nearest level, from `level` upwards, that can take no more of them.
@@ -83,11 +103,13 @@ impl<J> Ledger<J> {
         }
     }
 
-    pub(super) fn start_waiting(&mut self, key: Key, has_job: bool) {
-        let now = shim::now();
+    pub(super) fn start_waiting(&mut self, key: Key, has_job: bool, has_max_wait: bool) {
         let entry = &mut self.entries[key];
         let (claim, serial) = (entry.claim, entry.serial);
-        entry.since = Some(now);
+        if has_max_wait || self.codel.is_some() {
+            let now = *entry.since.insert(shim::now());
+            self.codel.iter_mut().for_each(|codel| codel.line_grew(now));
+        }
         if has_job && self.queue.exists() {
             entry.state = State::WantsRoom;
             self.queue.add_applicant(entry, key);
@@ -98,9 +120,7 @@ impl<J> Ledger<J> {
                 crowd.waiters.insert((claim.priority, Reverse(serial)), key);
             }
         });
-        if let Some(codel) = &mut self.codel {
-            codel.line_grew(now);
-        }
+
         self.climb(key, Some(claim.level), false);
     }
 
@@ -138,6 +158,8 @@ impl<J> Ledger<J> {
     }
 
     pub(super) fn wake(&mut self, key: Key) {
-        self.effects.chores.extend(self.entries[key].waker.take().map(Chore::Wake));
+        if let Some(waker) = self.entries[key].waker.take() {
+            self.effects.chores.push(Chore::Wake(waker));
+        }
     }
 }

@@ -4,11 +4,7 @@
 //! go to one waiter, who may well have jobs enough for all of them. If nobody comes for the rest,
 //! each further round serves twice as many waiters.
 
-use std::time::Duration;
-
 const MOST_PASSES: u32 = 1024;
-/// A waiter that loses a place after waiting this long gets the next one.
-const PATIENCE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub(crate) struct Passing {
@@ -31,9 +27,9 @@ impl Passing {
         self.passes = 0;
     }
 
-    /// The first waiter, which has waited for `waited()`, found no place.
-    pub(crate) fn missed(&mut self, waited: impl FnOnce() -> Duration) {
-        if self.passes > 0 && waited() >= PATIENCE {
+    /// The first waiter found no place. If a newcomer took it, the next one is the waiter's.
+    pub(crate) fn missed(&mut self) {
+        if self.passes > 0 {
             self.passes = MOST_PASSES;
         }
     }

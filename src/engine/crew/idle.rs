@@ -4,10 +4,13 @@ use std::task::Waker;
 
 use tokio::time::Instant;
 
-use super::roster::{Duty, Roster, WorkerId};
-use super::visit::{Next, Wakes};
+use super::roster::{Duty, Roster, SeatId};
+use super::visit::Next;
 use crate::base::shim;
 use crate::engine::Engine;
+
+/// A longer hand-off queue gives its memory back when it drains.
+const MOST_JOBS_KEPT: usize = 4096;
 
 #[derive(Default)]
 pub(super) enum Reaper {
@@ -26,22 +29,32 @@ pub(in crate::engine) struct Reaping {
 }
 
 impl Roster {
-    pub(super) fn go_idle(&mut self, id: WorkerId, wakes: Wakes, engine: &Engine) -> Next {
-        if self.has_surplus(engine) {
-            self.set_duty(id, Duty::Dismissed);
-            return Next::Leave(wakes);
+    #[inline]
+    pub(super) fn go_idle(&mut self, seat: SeatId, engine: &Engine) -> Next {
+        if self.jobs.capacity() > self.preallocated.max(MOST_JOBS_KEPT) {
+            self.jobs.shrink_to(self.preallocated);
         }
-        self.idle.push_back((id, shim::now()));
-        Next::Idle { wakes, start_reaper: self.needs_new_reaper(engine) }
+        if self.has_surplus(engine) {
+            self.dismiss(seat);
+            return Next::Leave;
+        }
+        self.seats[seat].duty = Duty::Idle;
+        self.idle.push_back((seat, shim::now()));
+        self.see_to_expiry(engine)
     }
 
-    pub(super) fn stay_idle(&mut self, id: WorkerId, engine: &Engine) -> Next {
-        let wakes = Vec::new().into_iter().chain(None);
+    pub(super) fn stay_idle(&mut self, seat: SeatId, engine: &Engine) -> Next {
         if self.has_surplus(engine) {
-            self.idle.retain(|(idle, _)| *idle != id);
-            return self.go_idle(id, wakes, engine);
+            self.idle.retain(|(idle, _)| *idle != seat);
+            self.dismiss(seat);
+            return Next::Leave;
         }
-        Next::Idle { wakes, start_reaper: self.needs_new_reaper(engine) }
+        self.see_to_expiry(engine)
+    }
+
+    fn dismiss(&mut self, seat: SeatId) {
+        self.seats[seat].duty = Duty::Dismissed;
+        self.workers -= 1;
     }
 
     /// The last worker stays while jobs are queued, to cancel them if their runtime shuts down.
@@ -65,14 +78,20 @@ impl Roster {
             && !engine.admission.notices.winding_down()
     }
 
-    fn needs_new_reaper(&mut self, engine: &Engine) -> bool {
-        let needed = matches!(self.reaper, Reaper::None)
+    #[inline]
+    fn lacks_reaper(&self, engine: &Engine) -> bool {
+        matches!(self.reaper, Reaper::None)
             && engine.staffing.expiry.is_some()
-            && self.has_expirable(engine);
-        if needed {
-            self.reaper = Reaper::Running(None);
+            && self.has_expirable(engine)
+    }
+
+    #[inline]
+    fn see_to_expiry(&mut self, engine: &Engine) -> Next {
+        if !self.lacks_reaper(engine) {
+            return Next::Idle;
         }
-        needed
+        self.reaper = Reaper::Running(None);
+        Next::IdleAndStartReaper
     }
 
     /// Dismisses idle workers, oldest first, while `unwanted` says so of the time they went idle.
@@ -80,7 +99,7 @@ impl Roster {
         let mut dismissed = Vec::new();
         while let Some(&(id, _)) = self.idle.front().filter(|(_, since)| unwanted(self, *since)) {
             self.idle.pop_front();
-            self.set_duty(id, Duty::Dismissed);
+            self.dismiss(id);
             dismissed.extend(self.seats[id].waker.take());
         }
         if self.idle.len() <= self.idle.capacity() / 4 {
@@ -89,13 +108,16 @@ impl Roster {
         dismissed
     }
 
-    /// Returns the tasks to wake so that they end, the reaper included if it has nothing left to do.
-    pub(super) fn dismiss_surplus(&mut self, engine: &Engine) -> Vec<Waker> {
-        let mut dismissed = self.dismiss_while(|roster, _| roster.has_surplus(engine));
-        if let (false, Reaper::Running(waker)) = (self.has_expirable(engine), &mut self.reaper) {
-            dismissed.extend(waker.take());
+    /// Dismisses the surplus. Returns the tasks to wake, so that they end or start a reaper.
+    pub(super) fn review_workers(&mut self, engine: &Engine) -> Vec<Waker> {
+        let mut wakers = self.dismiss_while(|roster, _| roster.has_surplus(engine));
+        if let (false, Reaper::Running(reaper)) = (self.has_expirable(engine), &mut self.reaper) {
+            wakers.extend(reaper.take());
         }
-        dismissed
+        if let (true, Some(&(seat, _))) = (self.lacks_reaper(engine), self.idle.front()) {
+            wakers.extend(self.seats[seat].waker.clone());
+        }
+        wakers
     }
 
     pub(in crate::engine) fn reap(&mut self, reaper: &Waker, engine: &Engine) -> Reaping {
@@ -119,12 +141,12 @@ impl Roster {
         self.reaper = Reaper::Unavailable;
     }
 
-    /// A worker's task has ended.
-    pub(in crate::engine) fn vacate(&mut self, id: WorkerId) {
-        self.set_duty(id, Duty::Dismissed);
-        self.seats.remove(id);
-        if self.seats.is_empty() && self.tasks.is_empty() {
-            self.tasks.shrink_to(self.preallocated);
+    /// Removes a seat. Returns whether it was the last.
+    pub(super) fn vacate(&mut self, seat: SeatId) -> bool {
+        // Any other duty means a dead runtime, where the other counts no longer matter.
+        if !matches!(self.seats.remove(seat).duty, Duty::Dismissed | Duty::Blocking) {
+            self.workers -= 1;
         }
+        self.seats.is_empty()
     }
 }

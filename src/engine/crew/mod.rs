@@ -6,8 +6,8 @@ mod idle;
 mod roster;
 mod visit;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use crossbeam_utils::CachePadded;
@@ -15,30 +15,37 @@ use crossbeam_utils::CachePadded;
 pub(super) use self::idle::Reaping;
 use self::roster::Call;
 pub(crate) use self::roster::Roster;
-pub(super) use self::roster::{Hiring, WorkerId};
+pub(super) use self::roster::{SeatId, Sweep};
 pub(super) use self::visit::{Next, Visit};
 use super::Engine;
-use super::task::Task;
 use super::worker::Worker;
 use crate::Stats;
-use crate::base::shim::{self, AtomicBool, Mutex, Runtime};
+use crate::admission::ROOT;
+use crate::base::shim::{self, AtomicBool, Mutex, MutexGuard, Runtime};
+use crate::job::Job;
 use crate::telemetry::Reading;
 
 pub(super) struct Crew {
     pub(super) runtime: Runtime,
-    /// On one thread, nothing is gained by being stealable.
-    single_threaded: bool,
     /// There is a worker, so the crew will notice if its runtime shuts down.
     staffed: AtomicBool,
+    post: Mutex<Weak<Post>>,
     roster: CachePadded<Mutex<Roster>>,
 }
 
+/// A crew and its engine behind one pointer, which keeps a worker within tokio's smallest task.
+pub(super) struct Post {
+    pub(super) engine: Arc<Engine>,
+    pub(super) crew: Arc<Crew>,
+}
+
 impl Crew {
-    pub(super) fn new(runtime: Runtime, roster: Roster) -> Self {
+    pub(super) fn new(runtime: Runtime, mut roster: Roster) -> Self {
+        roster.single_threaded = runtime.is_single_threaded();
         Self {
-            single_threaded: runtime.threads() == 1,
             runtime,
             staffed: AtomicBool::new(false),
+            post: Mutex::default(),
             roster: CachePadded::new(Mutex::new(roster)),
         }
     }
@@ -48,76 +55,121 @@ impl Crew {
         self.staffed.load(Acquire)
     }
 
-    pub(super) fn headcount(&self) -> Stats {
-        self.roster.lock().headcount()
-    }
-
-    /// Whether all of the crew's tasks have ended.
-    pub(super) fn is_gone(&self) -> bool {
-        self.roster.lock().is_gone()
-    }
-
-    /// Changes the roster, and publishes the change in headcount.
+    /// For changes that leave the headcount as it is.
     #[inline]
-    pub(super) fn update<R>(
-        &self,
-        engine: &Engine,
-        change: impl FnOnce(&mut Roster, Hiring) -> R,
-    ) -> R {
-        let mut roster = self.roster.lock();
-        let hiring = Hiring {
-            most_workers: engine.admission.notices.most_slots(),
-            oldest_first: engine.staffing.oldest_first,
-            single_threaded: self.single_threaded,
-        };
-        let (before, was_staffed) = (roster.headcount(), roster.is_staffed());
-        let result = change(&mut roster, hiring);
-        if roster.is_staffed() != was_staffed {
-            self.staffed.store(!was_staffed, Release);
+    pub(super) fn lock(&self) -> MutexGuard<'_, Roster> {
+        self.roster.lock()
+    }
+
+    /// Publishes any change in the headcount, and unlocks.
+    #[inline]
+    pub(super) fn publish(&self, mut roster: MutexGuard<'_, Roster>, engine: &Engine) {
+        if roster.is_staffed() != self.is_staffed() {
+            self.staffed.store(roster.is_staffed(), Release);
         }
         if engine.telemetry.is_measuring() {
             let after = roster.headcount();
+            let before = std::mem::replace(&mut roster.reported, after);
             drop(roster);
-            engine.telemetry.report(&Reading::Changed { before, after });
+            let stats =
+                |(workers, idle_workers)| Stats { workers, idle_workers, ..Stats::default() };
+            engine.report(&Reading::Changed { before: stats(before), after: stats(after) });
         }
+    }
+
+    #[inline]
+    pub(super) fn update<R>(&self, engine: &Engine, change: impl FnOnce(&mut Roster) -> R) -> R {
+        let mut roster = self.lock();
+        let result = change(&mut roster);
+        self.publish(roster, engine);
         result
     }
 
     /// Makes sure that there is a worker. Returns whether the runtime is alive.
     #[cold]
     pub(super) fn hire_first(self: &Arc<Self>, engine: &Arc<Engine>) -> bool {
-        let call = self.update(engine, |roster, _| roster.hire_first());
-        self.make(engine, call);
-        !self.roster.lock().runtime_is_dead
+        self.make(engine, self.update(engine, Roster::hire_first));
+        !self.lock().runtime_is_dead
     }
 
-    /// Gives a task to the workers, or back to the caller if their runtime has shut down.
+    /// Gives a job to the workers, or back to the caller if their runtime has shut down.
     #[inline]
-    pub(super) fn hand_over(
+    pub(super) fn hand_over(self: &Arc<Self>, engine: &Arc<Engine>, job: Job) -> Option<Job> {
+        let mut roster = self.lock();
+        if roster.runtime_is_dead {
+            return Some(job);
+        }
+        roster.push(job);
+        if !roster.is_covered() {
+            self.call_for_newcomer(engine, roster);
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn call_for_newcomer(
         self: &Arc<Self>,
         engine: &Arc<Engine>,
-        task: Task,
-    ) -> Option<Box<Task>> {
-        let pushed =
-            self.update(engine, |roster, hiring| roster.push(task, hiring, shim::current_task));
-        pushed.map(|call| self.make(engine, call)).err()
+        mut roster: MutexGuard<'_, Roster>,
+    ) {
+        let call = roster.call_from(shim::current_task, engine);
+        self.publish(roster, engine);
+        self.make(engine, call);
+    }
+
+    /// Calls standbys for the waiting work, on behalf of a worker about to give up its thread.
+    pub(super) fn reinforce(self: &Arc<Self>, engine: &Arc<Engine>) {
+        let mut left = None;
+        while left != Some(0) {
+            let Some(call) = self.update(engine, |roster| roster.reinforce(&mut left, engine))
+            else {
+                break;
+            };
+            self.make(engine, Some(call));
+        }
     }
 
     #[inline]
-    pub(super) fn make(self: &Arc<Self>, engine: &Arc<Engine>, call: Option<Call>) {
+    fn make(self: &Arc<Self>, engine: &Arc<Engine>, call: Option<Call>) {
         match call {
             Some(Call::Wake(waker)) => waker.into_iter().for_each(Waker::wake),
-            Some(Call::Spawn(id)) => self.spawn(engine, id),
+            Some(Call::Spawn(seat)) => self.spawn(engine, seat),
             None => {}
         }
     }
 
-    fn spawn(self: &Arc<Self>, engine: &Arc<Engine>, id: WorkerId) {
-        self.runtime.spawn(Worker::new(engine.clone(), self.clone(), id));
+    #[inline(never)]
+    fn spawn(self: &Arc<Self>, engine: &Arc<Engine>, seat: SeatId) {
+        let mut shared = self.post.lock();
+        let post = shared.upgrade().unwrap_or_else(|| {
+            let post = Arc::new(Post { engine: engine.clone(), crew: self.clone() });
+            *shared = Arc::downgrade(&post);
+            post
+        });
+        drop(shared);
+        self.runtime.spawn(Worker::new(post, seat));
     }
 
     /// Ends the idle workers that a smaller or closed pool has no use for.
-    pub(super) fn dismiss_surplus(&self, engine: &Engine) {
-        engine.wake(self.update(engine, |roster, _| roster.dismiss_surplus(engine)));
+    pub(super) fn review_workers(&self, engine: &Engine) {
+        engine.wake(self.update(engine, |roster| roster.review_workers(engine)));
+    }
+}
+
+impl Post {
+    /// A worker's task, or a blocking job, has ended.
+    pub(super) fn vacate(&self, seat: SeatId) {
+        let Self { engine, crew } = self;
+        let (_sweeps, empty) =
+            crew.update(engine, |roster| (roster.take_sweeps(seat), roster.vacate(seat)));
+        if !empty {
+            return;
+        }
+        // A job queued just as the last worker left still needs one to notice a shutdown.
+        if engine.admission.peek(|ledger| ledger.stats(ROOT).queued > 0) {
+            crew.hire_first(engine);
+        }
+        engine.spares.clear();
+        engine.drained.notify_waiters();
     }
 }

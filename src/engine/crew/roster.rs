@@ -1,6 +1,6 @@
 //! Who is working, who is idle, who is on the way, and the work that waits for them.
 //!
-//! The rule that no work is stranded: while a task or an errand waits, a worker is coming for it.
+//! The rule that no work is stranded: while a job or an errand waits, a worker is coming for it.
 //! A worker woken by a task lands in that thread's LIFO slot, where no other thread can get at it.
 //! So a worker is only relied on for more than one job once it is a *standby*: known to be in a
 //! queue that other threads steal from.
@@ -14,88 +14,93 @@ use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use super::idle::Reaper;
-use crate::Stats;
-use crate::admission::{Aborted, Ticket};
+use crate::admission::Aborted;
 use crate::base::arena::{Arena, Key};
 use crate::base::shim::{self, TaskId};
-use crate::engine::task::Task;
+use crate::engine::Engine;
+use crate::job::Job;
 
-pub(in crate::engine) type WorkerId = Key;
+pub(in crate::engine) type SeatId = Key;
 
-/// Signals the end of an abort when the last worker that it reached lets go.
+/// Signals the end of an abort when the last seat that it reached lets go.
 pub(in crate::engine) type Sweep = Arc<DropGuard>;
+
+/// The most standbys that one worker calls at a time.
+const WIDEST_FAN_OUT: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct Roster {
     /// Jobs that have a slot and no worker yet.
-    pub(super) tasks: VecDeque<Task>,
+    pub(super) jobs: VecDeque<Job>,
     /// Errands put off by workers that went on to their next job.
     pub(super) owes_settle: bool,
     pub(super) owed_wakes: Vec<Waker>,
 
     pub(super) seats: Arena<Seat>,
-    /// Seats that are not dismissed.
+    /// Seats of workers that are not dismissed.
     pub(super) workers: usize,
     /// Oldest first, with the time they went idle.
-    pub(super) idle: VecDeque<(WorkerId, Instant)>,
-    /// Workers that are called or standby.
-    pub(super) coming: usize,
+    pub(super) idle: VecDeque<(SeatId, Instant)>,
     pub(super) standbys: usize,
     /// The worker last called, and the task whose LIFO slot it may be in.
-    pub(super) last_call: Option<(WorkerId, TaskId)>,
+    pub(super) last_call: Option<(SeatId, TaskId)>,
 
+    /// How many standbys were last called at once. Back to 0 when a worker runs job after job.
+    pub(super) fan_out: usize,
+    /// A waiter has been woken, and may be about to bring jobs.
+    pub(super) expects_jobs: bool,
     /// Jobs that have ended since one was seen to be slow.
-    pub(super) quick_streak: u32,
-    pub(super) sweeps: HashMap<WorkerId, Vec<Sweep>>,
+    pub(super) quick_streak: u64,
+    pub(super) single_threaded: bool,
+
+    pub(super) sweeps: HashMap<SeatId, Vec<Sweep>>,
     pub(super) reaper: Reaper,
-    /// The room for tasks and workers that is never given back.
+    /// The room for jobs and workers that is never given back.
     pub(super) preallocated: usize,
     pub(super) runtime_is_dead: bool,
+    /// The headcount as last reported to metrics.
+    pub(super) reported: (usize, usize),
 }
 
 pub(super) struct Seat {
     pub(super) duty: Duty,
     /// `None` while the worker is scheduled and has yet to visit.
     pub(super) waker: Option<Waker>,
+    /// The serial and stamp of the job, while `Busy` or `Blocking`.
+    pub(super) job: (u64, u64),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Duty {
     Idle,
     Called,
     Standby,
-    Busy { ticket: Ticket, stamp: u64 },
+    Busy,
     Dismissed,
-}
-
-/// What decides whom to call.
-#[derive(Clone, Copy)]
-pub(in crate::engine) struct Hiring {
-    pub(super) most_workers: usize,
-    pub(super) oldest_first: bool,
-    pub(super) single_threaded: bool,
+    /// Not a worker, but a job on a blocking thread.
+    Blocking,
 }
 
 /// How to get a worker going, once the lock is released.
-pub(in crate::engine) enum Call {
+pub(super) enum Call {
     Wake(Option<Waker>),
-    Spawn(WorkerId),
+    Spawn(SeatId),
 }
 
 impl Roster {
     pub(crate) fn preallocated(capacity: usize) -> Result<Self, TryReserveError> {
         let mut roster = Self { preallocated: capacity, ..Self::default() };
-        roster.tasks.try_reserve_exact(capacity)?;
-        roster.idle.try_reserve_exact(capacity)?;
         // A slab can only abort when memory is short, so ask for its share first.
-        Vec::<(usize, Seat)>::new().try_reserve_exact(capacity)?;
+        Vec::<Seat>::new().try_reserve_exact(capacity)?;
         roster.seats = Arena::with_capacity(capacity);
+        roster.jobs.try_reserve_exact(capacity)?;
+        roster.idle.try_reserve_exact(capacity)?;
         Ok(roster)
     }
 
-    #[inline]
-    pub(super) fn headcount(&self) -> Stats {
-        Stats { workers: self.workers, idle_workers: self.idle.len(), ..Stats::default() }
+    /// All workers, and the idle ones.
+    pub(in crate::engine) fn headcount(&self) -> (usize, usize) {
+        (self.workers, self.idle.len())
     }
 
     #[inline]
@@ -103,123 +108,158 @@ impl Roster {
         self.workers > 0 && !self.runtime_is_dead
     }
 
+    /// Whether all of the crew's tasks have ended.
     pub(in crate::engine) fn is_gone(&self) -> bool {
         self.seats.is_empty() && !matches!(self.reaper, Reaper::Running(_))
     }
 
-    /// Adds a task, and calls a worker unless a standby will see to it.
     #[inline]
-    pub(super) fn push(
-        &mut self,
-        task: Task,
-        hiring: Hiring,
-        caller: impl FnOnce() -> Option<TaskId>,
-    ) -> Result<Option<Call>, Box<Task>> {
-        if self.runtime_is_dead {
-            return Err(Box::new(task));
-        }
-        self.tasks.push_back(task);
-        Ok(if self.standbys == 0 { self.call_from(caller(), hiring) } else { None })
+    pub(super) fn push(&mut self, job: Job) {
+        self.jobs.push_back(job);
+        self.expects_jobs = false;
     }
 
-    /// Calls a worker from a task that may keep its thread for long, or from outside any task.
-    pub(super) fn call_from(&mut self, caller: Option<TaskId>, hiring: Hiring) -> Option<Call> {
-        let (id, call) = self.call(hiring)?;
-        match caller.filter(|_| !hiring.single_threaded) {
-            None => self.set_duty(id, Duty::Standby),
-            Some(caller) => match self.last_call.replace((id, caller)) {
-                // This call pushes the caller's earlier one out of the LIFO slot.
-                Some((earlier, by)) if by == caller => self.set_duty(earlier, Duty::Standby),
-                _ => {}
-            },
+    /// Whether a worker is sure to come for whatever waits.
+    #[inline]
+    pub(super) fn is_covered(&self) -> bool {
+        self.standbys > 0
+    }
+
+    /// Calls a worker from a task, which may keep its thread for long, or from outside any task.
+    #[inline]
+    pub(super) fn call_from(
+        &mut self,
+        caller: impl FnOnce() -> Option<TaskId>,
+        engine: &Engine,
+    ) -> Option<Call> {
+        let (seat, call) = self.call(engine)?;
+        match if self.single_threaded { None } else { caller() } {
+            None => self.make_standby(seat),
+            Some(caller) => {
+                // A call that schedules a task pushes the caller's earlier one out of the LIFO slot.
+                let displaces = !matches!(call, Call::Wake(None));
+                match self.last_call.replace((seat, caller)) {
+                    Some((earlier, by)) if by == caller && displaces => self.make_standby(earlier),
+                    _ => {}
+                }
+            }
         }
         Some(call)
     }
 
-    /// Calls an idle worker or hires one. With neither to be had, every task has a worker coming.
-    pub(super) fn call(&mut self, hiring: Hiring) -> Option<(WorkerId, Call)> {
-        let idle = if hiring.oldest_first { self.idle.pop_front() } else { self.idle.pop_back() };
-        let (id, call) = match idle {
-            Some((id, _)) => (id, Call::Wake(self.seats[id].waker.take())),
-            None if self.workers < hiring.most_workers => {
-                let id = self.hire();
-                (id, Call::Spawn(id))
-            }
-            None => return None,
-        };
-        self.set_duty(id, Duty::Called);
-        Some((id, call))
-    }
-
-    /// More workers for tasks that turn out to suspend, each of which will need its own.
-    pub(in crate::engine) fn reinforce(&mut self, hiring: Hiring) -> Option<Call> {
-        if self.coming >= self.tasks.len() || self.runtime_is_dead {
+    /// One more standby, if one is wanted. `left` starts as `None`, and counts down this round.
+    ///
+    /// Jobs that suspend each need a worker of their own, so while no worker gets to take one job
+    /// after another, each round calls twice as many as the last.
+    #[inline]
+    pub(super) fn reinforce(&mut self, left: &mut Option<usize>, engine: &Engine) -> Option<Call> {
+        let wanted = self.jobs.len().max(self.has_errands().into());
+        if self.standbys >= wanted || self.runtime_is_dead {
             return None;
         }
-        // The caller is about to give up its thread.
-        self.call_from(None, hiring)
+        let round = left.unwrap_or_else(|| {
+            self.fan_out = (self.fan_out * 2).clamp(1, WIDEST_FAN_OUT);
+            self.fan_out
+        });
+        let (seat, call) = self.call(engine)?;
+        self.make_standby(seat);
+        *left = Some((round - 1).min(wanted - self.standbys));
+        Some(call)
+    }
+
+    #[inline]
+    pub(super) fn has_errands(&self) -> bool {
+        self.owes_settle || !self.owed_wakes.is_empty()
+    }
+
+    /// When this is false, every waiting job already has a worker coming.
+    #[inline]
+    pub(super) fn can_call(&self, engine: &Engine) -> bool {
+        !self.idle.is_empty() || self.workers < engine.admission.notices.most_slots()
+    }
+
+    /// Calls an idle worker, or hires one.
+    #[inline]
+    fn call(&mut self, engine: &Engine) -> Option<(SeatId, Call)> {
+        if !self.can_call(engine) {
+            return None;
+        }
+        let idle =
+            if engine.staffing.oldest_first { self.idle.pop_front() } else { self.idle.pop_back() };
+        let Some((seat, _)) = idle else {
+            let seat = self.hire(Duty::Called);
+            return Some((seat, Call::Spawn(seat)));
+        };
+        let called = &mut self.seats[seat];
+        called.duty = Duty::Called;
+        Some((seat, Call::Wake(called.waker.take())))
+    }
+
+    #[inline]
+    pub(super) fn make_standby(&mut self, seat: SeatId) {
+        self.seats[seat].duty = Duty::Standby;
+        self.standbys += 1;
     }
 
     pub(super) fn hire_first(&mut self) -> Option<Call> {
         (self.workers == 0 && !self.runtime_is_dead).then(|| {
-            let id = self.hire();
-            self.idle.push_back((id, shim::now()));
-            Call::Spawn(id)
+            let seat = self.hire(Duty::Idle);
+            self.idle.push_back((seat, shim::now()));
+            Call::Spawn(seat)
         })
     }
 
-    fn hire(&mut self) -> WorkerId {
+    fn hire(&mut self, duty: Duty) -> SeatId {
         self.workers += 1;
-        self.seats.insert(Seat { duty: Duty::Idle, waker: None })
+        self.seats.insert(Seat { duty, waker: None, job: (0, 0) })
     }
 
-    /// The one place that changes a duty, and with it the counts.
-    #[inline]
-    pub(super) fn set_duty(&mut self, id: WorkerId, duty: Duty) {
-        match mem::replace(&mut self.seats[id].duty, duty) {
-            Duty::Called => {
-                self.coming -= 1;
-                self.last_call.take_if(|(called, _)| *called == id);
-            }
-            Duty::Standby => (self.coming, self.standbys) = (self.coming - 1, self.standbys - 1),
-            Duty::Dismissed => self.workers += 1,
-            Duty::Idle | Duty::Busy { .. } => {}
-        }
-        match duty {
-            Duty::Called => self.coming += 1,
-            Duty::Standby => (self.coming, self.standbys) = (self.coming + 1, self.standbys + 1),
-            Duty::Dismissed => self.workers -= 1,
-            Duty::Idle | Duty::Busy { .. } => {}
-        }
-    }
-
-    /// Takes out the aborted tasks that have no worker, and finds the workers of the others.
+    /// Takes out the aborted jobs that have no worker, and finds the workers of the others.
     pub(in crate::engine) fn abort(
         &mut self,
         aborted: &Aborted,
-        sweep: &Sweep,
-    ) -> (Vec<Task>, Vec<Waker>) {
+        sweep: Option<&Sweep>,
+    ) -> (Vec<Job>, Vec<Waker>) {
         let mut unstarted = Vec::new();
-        for _ in 0..self.tasks.len() {
-            match self.tasks.pop_front() {
-                Some(task) if aborted.covers(task.ticket, task.stamp) => unstarted.push(task),
-                spared => self.tasks.extend(spared),
+        for _ in 0..self.jobs.len() {
+            match self.jobs.pop_front() {
+                Some(job) if aborted.covers(job.ticket().serial(), job.label().stamp) => {
+                    unstarted.push(job)
+                }
+                spared => self.jobs.extend(spared),
             }
         }
         let mut wakers = Vec::new();
         for (id, seat) in self.seats.iter() {
-            if matches!(seat.duty, Duty::Busy { ticket, stamp } if aborted.covers(ticket, stamp)) {
-                self.sweeps.entry(id).or_default().push(sweep.clone());
+            if matches!(seat.duty, Duty::Busy | Duty::Blocking)
+                && aborted.covers(seat.job.0, seat.job.1)
+            {
+                if let Some(sweep) = sweep {
+                    self.sweeps.entry(id).or_default().push(sweep.clone());
+                }
                 wakers.extend(seat.waker.clone());
             }
         }
         (unstarted, wakers)
     }
 
+    /// The aborts that waited for this seat's last job. To be dropped outside the lock.
+    #[inline]
+    pub(in crate::engine) fn take_sweeps(&mut self, seat: SeatId) -> Option<Vec<Sweep>> {
+        if self.sweeps.is_empty() {
+            return None;
+        }
+        let sweeps = self.sweeps.remove(&seat);
+        if self.sweeps.is_empty() {
+            self.sweeps.shrink_to_fit();
+        }
+        sweeps
+    }
+
     /// The runtime is shutting down. Returns the work that no worker will come for.
-    pub(in crate::engine) fn abandon(&mut self) -> Option<(VecDeque<Task>, Vec<Waker>)> {
+    pub(in crate::engine) fn abandon(&mut self) -> Option<(VecDeque<Job>, Vec<Waker>)> {
         let first_to_notice = !mem::replace(&mut self.runtime_is_dead, true);
         self.idle.clear();
-        first_to_notice.then(|| (mem::take(&mut self.tasks), mem::take(&mut self.owed_wakes)))
+        first_to_notice.then(|| (mem::take(&mut self.jobs), mem::take(&mut self.owed_wakes)))
     }
 }

@@ -1,163 +1,157 @@
 //! What a worker does next, decided each time it comes to the roster.
 
 use std::mem;
-use std::pin::Pin;
 use std::task::Waker;
 
-use super::roster::{Call, Duty, Hiring, Roster, Sweep, WorkerId};
+use super::roster::{Duty, Roster, Seat, SeatId};
 use crate::engine::Engine;
-use crate::engine::task::{Errand, Task};
+use crate::job::{Job, Kind};
 
 /// A task that a job wakes waits in the LIFO slot through the worker's next job. So workers only
 /// go straight from one job to the next once this many in a row have been quick.
-const TRUSTED_STREAK: u32 = 32;
+const TRUSTED_STREAK: u64 = 32;
+/// From then on, this many jobs start between two that are timed by themselves.
+const TIMED_EVERY: u64 = 32;
 
-/// A longer hand-off queue gives its memory back when it drains.
-const LONGEST_KEPT: usize = 2048;
-
-/// What a worker brings to the roster.
-pub(in crate::engine) struct Visit<'a> {
-    pub(in crate::engine) id: WorkerId,
-    pub(in crate::engine) waker: &'a Waker,
-    /// Left by its last job, or by its last round of settling.
-    pub(in crate::engine) errand: Errand,
+/// A worker's side of its visits during one poll.
+#[derive(Default)]
+pub(in crate::engine) struct Visit {
+    /// Its last job has left the ledger to be settled, or its last round of settling has.
+    pub(in crate::engine) settle: bool,
+    /// The receiver of its last job's result, unless the roster takes that errand over.
+    pub(in crate::engine) wake: Option<Waker>,
+    /// Receivers that it takes over from the roster.
+    pub(in crate::engine) wakes: Vec<Waker>,
     /// It has to give up its thread before it starts a job.
     pub(in crate::engine) must_yield: bool,
-    /// It has just settled the ledger.
-    pub(in crate::engine) settled: bool,
+    /// It has just settled the ledger, and woken a waiter if this is `Some(true)`.
+    pub(in crate::engine) settled: Option<bool>,
     /// Its jobs have kept the thread for long.
     pub(in crate::engine) slow: bool,
+    /// It has left work uncovered, and must call for standbys if its job suspends.
+    pub(in crate::engine) left_work: bool,
+    /// The job it starts should be timed.
+    pub(in crate::engine) timed: bool,
 }
 
 pub(in crate::engine) enum Next {
-    /// Run the task that is now in the worker's place.
-    Run(Option<Call>),
-    /// Take this task to a blocking thread.
-    Offload(Box<Option<Task>>, Option<Call>),
+    Run(Job),
+    /// Send this job, which has this seat, to a blocking thread, and visit again.
+    Offload(Job, SeatId),
     /// Settle the ledger, and visit again.
     Settle,
+    /// Call for standbys, and yield.
+    Relay,
     /// Go to the back of the runtime's queue, as a standby.
-    Yield(Option<Call>, Wakes),
-    Idle {
-        wakes: Wakes,
-        start_reaper: bool,
-    },
-    Leave(Wakes),
+    Yield,
+    Idle,
+    IdleAndStartReaper,
+    Leave,
 }
 
-/// The receivers of results to wake. A worker's own needs no allocation.
-pub(in crate::engine) type Wakes =
-    std::iter::Chain<std::vec::IntoIter<Waker>, std::option::IntoIter<Waker>>;
-
 impl Roster {
-    /// The aborts that waited for this worker's last job. To be dropped outside the lock.
+    /// The short way for a worker that has ended a job, when it can simply take the next.
+    ///
+    /// Errands wake tasks, after which the worker would have to yield. Putting them off lets it go
+    /// on, and lets one wake cover many jobs.
     #[inline]
-    pub(in crate::engine) fn take_sweeps(&mut self, id: WorkerId) -> Option<Vec<Sweep>> {
-        if self.sweeps.is_empty() {
+    pub(in crate::engine) fn follow_on(&mut self, seat: SeatId, visit: &mut Visit) -> Option<Job> {
+        self.quick_streak = if visit.slow { 0 } else { self.quick_streak + 1 };
+        visit.must_yield |= self.quick_streak < TRUSTED_STREAK;
+        self.owes_settle |= mem::take(&mut visit.settle);
+        let is_last = self.jobs.len() == 1 && !self.has_errands() && visit.wake.is_none();
+        if visit.must_yield
+            || !(self.is_covered() || self.single_threaded || is_last)
+            || !self.sweeps.is_empty()
+            || self.jobs.front()?.label().kind == Kind::Blocking
+        {
             return None;
         }
-        let sweeps = self.sweeps.remove(&id);
-        if self.sweeps.is_empty() {
-            self.sweeps.shrink_to_fit();
+        if let Some(waker) = visit.wake.take() {
+            self.owed_wakes.push(waker);
         }
-        sweeps
+        self.fan_out = 0;
+        self.start(seat, visit)
     }
 
+    #[inline]
+    fn start(&mut self, seat: SeatId, visit: &mut Visit) -> Option<Job> {
+        let job = self.jobs.pop_front()?;
+        let seat = &mut self.seats[seat];
+        (seat.duty, seat.job) = (Duty::Busy, (job.ticket().serial(), job.label().stamp));
+        visit.left_work = !self.is_covered() && (!self.jobs.is_empty() || self.has_errands());
+        visit.timed = self.quick_streak < TRUSTED_STREAK || self.quick_streak % TIMED_EVERY == 0;
+        Some(job)
+    }
+
+    /// The long way, for a worker that has just been polled or could not follow on.
     #[inline]
     pub(in crate::engine) fn visit(
         &mut self,
-        mut visit: Visit<'_>,
-        place: Pin<&mut Option<Task>>,
-        hiring: Hiring,
+        seat: SeatId,
+        waker: &Waker,
+        visit: &mut Visit,
         engine: &Engine,
     ) -> Next {
-        let seat = &mut self.seats[visit.id];
-        seat.waker.get_or_insert_with(|| visit.waker.clone());
-        let from_job = match seat.duty {
-            Duty::Busy { .. } => true,
-            Duty::Called | Duty::Standby => false,
+        let own = &mut self.seats[seat];
+        own.waker.get_or_insert_with(|| waker.clone());
+        let from_job = own.duty == Duty::Busy;
+        match own.duty {
+            Duty::Busy | Duty::Blocking => {}
+            Duty::Called => _ = self.last_call.take_if(|(called, _)| *called == seat),
+            Duty::Standby => self.standbys -= 1,
             // A stale wake, or the first poll of a worker that was hired ahead of need.
-            Duty::Idle => return self.stay_idle(visit.id, engine),
-            Duty::Dismissed => return Next::Leave(Vec::new().into_iter().chain(None)),
-        };
-        // In no list while it decides.
-        self.set_duty(visit.id, Duty::Idle);
-        if from_job {
-            self.quick_streak = if visit.slow { 0 } else { self.quick_streak.saturating_add(1) };
-            visit.must_yield |= self.quick_streak < TRUSTED_STREAK;
+            Duty::Idle => return self.stay_idle(seat, engine),
+            Duty::Dismissed => return Next::Leave,
         }
-        self.owes_settle |= visit.errand.settle;
-        let may_start = !visit.must_yield && !self.tasks.is_empty();
+        self.owes_settle |= mem::take(&mut visit.settle);
+        let settled = visit.settled.take();
+        self.expects_jobs |= settled == Some(true);
 
-        // Errands wake tasks, after which the worker must yield. Leaving them to a standby lets it
-        // go on, and lets one wake cover many jobs.
-        if self.owes_settle || visit.errand.wake.is_some() || !self.owed_wakes.is_empty() {
-            if may_start && from_job && self.standbys > 0 {
-                self.owed_wakes.extend(visit.errand.wake);
-                return self.start(visit.id, place, None);
-            }
-            return self.pause(visit, engine);
-        }
-        if !may_start {
-            return self.pause(visit, engine);
-        }
-        if self.standbys > 0 || self.tasks.len() == 1 {
-            return self.start(visit.id, place, None);
-        }
-
-        // The job may suspend, compute or block, and others wait behind it.
-        if hiring.single_threaded {
-            let call = self.call_from(None, hiring);
-            return self.start(visit.id, place, call);
-        }
-        // Whoever is called runs next on this thread, while this worker can be stolen.
-        let call = self.call(hiring).map(|(_, call)| call);
-        if call.is_none() && !from_job {
-            return self.start(visit.id, place, None);
-        }
-        self.set_duty(visit.id, Duty::Standby);
-        Next::Yield(call, self.take_wakes(None))
-    }
-
-    #[inline]
-    fn start(
-        &mut self,
-        id: WorkerId,
-        mut place: Pin<&mut Option<Task>>,
-        call: Option<Call>,
-    ) -> Next {
-        let task = self.tasks.front().expect("a task waits");
-        let blocks_thread = task.job.blocks_thread();
-        self.set_duty(id, Duty::Busy { ticket: task.ticket, stamp: task.stamp });
-        let next = if blocks_thread {
-            Next::Offload(Box::new(self.tasks.pop_front()), call)
-        } else {
-            place.set(self.tasks.pop_front());
-            Next::Run(call)
-        };
-        if self.tasks.is_empty() && self.tasks.capacity() > LONGEST_KEPT {
-            self.tasks.shrink_to(self.preallocated.max(LONGEST_KEPT));
-        }
-        next
-    }
-
-    /// The worker starts no job for now, so it does the errands.
-    fn pause(&mut self, visit: Visit<'_>, engine: &Engine) -> Next {
-        if self.owes_settle && !visit.settled {
+        // A standby settles for all the jobs that end before it comes.
+        if self.owes_settle && settled.is_none() && !(from_job && self.is_covered()) {
             self.owes_settle = false;
-            self.owed_wakes.extend(visit.errand.wake);
-            self.set_duty(visit.id, Duty::Standby);
+            self.make_standby(seat);
             return Next::Settle;
         }
-        let wakes = self.take_wakes(visit.errand.wake);
-        if self.owes_settle || !self.tasks.is_empty() {
-            self.set_duty(visit.id, Duty::Standby);
-            return Next::Yield(None, wakes);
+        if !self.owed_wakes.is_empty() {
+            mem::swap(&mut self.owed_wakes, &mut visit.wakes);
         }
-        self.go_idle(visit.id, wakes, engine)
+        let wakes_someone = visit.wake.is_some() || !visit.wakes.is_empty();
+
+        let Some(job) = self.jobs.front() else {
+            // Coming back once for jobs that are on their way is cheaper than being called for them.
+            if self.owes_settle || (self.expects_jobs && (from_job || settled == Some(true))) {
+                self.make_standby(seat);
+                return Next::Yield;
+            }
+            self.expects_jobs = false;
+            return self.go_idle(seat, engine);
+        };
+        if visit.must_yield || wakes_someone || (self.owes_settle && !self.is_covered()) {
+            self.make_standby(seat);
+            return Next::Yield;
+        }
+        if job.label().kind == Kind::Blocking {
+            return self.offload(seat);
+        }
+        // The job may compute or block, and others wait behind it. Whoever this worker calls runs
+        // next on its thread, while the worker itself can be stolen.
+        let uncovered = self.jobs.len() > 1 && !self.is_covered() && !self.single_threaded;
+        if uncovered && (from_job || self.can_call(engine)) {
+            self.make_standby(seat);
+            return Next::Relay;
+        }
+        self.start(seat, visit).map_or(Next::Yield, Next::Run)
     }
 
-    pub(super) fn take_wakes(&mut self, own: Option<Waker>) -> Wakes {
-        mem::take(&mut self.owed_wakes).into_iter().chain(own)
+    fn offload(&mut self, seat: SeatId) -> Next {
+        self.make_standby(seat);
+        let job = self.jobs.pop_front().expect("a job waits");
+        let about = (job.ticket().serial(), job.label().stamp);
+        Next::Offload(
+            job,
+            self.seats.insert(Seat { duty: Duty::Blocking, waker: None, job: about }),
+        )
     }
 }
