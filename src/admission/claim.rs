@@ -89,7 +89,7 @@ impl Ticket {
     }
 
     #[inline]
-    pub(super) fn is_nested(self) -> bool {
+    pub(crate) fn is_nested(self) -> bool {
         self.entry & Self::NESTED != 0
     }
 

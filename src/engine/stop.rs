@@ -59,7 +59,7 @@ impl Engine {
     pub(crate) async fn tasks_ended(&self) {
         loop {
             let changed = self.drained.notified();
-            if !self.admission.notices.winding_down()
+            if !self.admission.peek(Ledger::is_winding_down)
                 || self.crews.all().iter().all(|crew| crew.lock().is_gone())
             {
                 return;

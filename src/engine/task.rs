@@ -46,7 +46,9 @@ impl Engine {
         }
         let mut ticket = job.ticket();
         let poll = holder::holding(self.id(), &mut ticket, || job.poll(cx, &self.panics));
-        job.label_mut().ticket = Some(ticket);
+        if ticket.is_nested() {
+            job.label_mut().ticket = Some(ticket);
+        }
         poll
     }
 

@@ -72,7 +72,7 @@ impl Report<()> for Detached {
 /// What a job takes from the pool and the place where it is made.
 pub(crate) struct Origin<'a> {
     pub(crate) spares: &'a Spares,
-    pub(crate) span: Span,
+    pub(crate) span: Option<Span>,
 }
 
 /// One word, so that it is cheap to pass along. Dropping a job that has not ended delivers
@@ -135,11 +135,12 @@ impl Job {
         let mut cell = spares.take();
         let mut fields = cell.as_mut().project();
         fields.label.kind = R::KIND;
-        if span.is_none() {
-            fields.staged.set(Some(StackFuture::from_or_box(Staged::new(future, report))));
-        } else {
-            let future = future.instrument(span);
-            fields.staged.set(Some(StackFuture::from_or_box(Staged::new(future, report))));
+        match span {
+            None => fields.staged.set(Some(StackFuture::from_or_box(Staged::new(future, report)))),
+            Some(span) => {
+                let future = future.instrument(span);
+                fields.staged.set(Some(StackFuture::from_or_box(Staged::new(future, report))));
+            }
         }
         Self(Some(cell))
     }

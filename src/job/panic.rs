@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Failure;
 
@@ -37,7 +37,10 @@ impl PanicSink {
 
     #[cold]
     pub(super) fn failure(&self, payload: Payload) -> Failure {
-        Failure::Panicked(Box::new(Panic { payload: Some(payload), sink: self.clone() }))
+        Failure::Panicked(Box::new(Panic {
+            payload: Some(Mutex::new(payload)),
+            sink: self.clone(),
+        }))
     }
 
     #[cold]
@@ -52,12 +55,13 @@ impl PanicSink {
 
 /// A job's panic. Unless it is claimed, dropping it sends it to the pool's handler.
 pub(crate) struct Panic {
-    payload: Option<Payload>,
+    /// The mutex only makes it `Sync`.
+    payload: Option<Mutex<Payload>>,
     sink: PanicSink,
 }
 
 impl Panic {
-    pub(crate) fn claim(mut self) -> Payload {
+    pub(crate) fn claim(mut self) -> Mutex<Payload> {
         self.payload.take().expect("only `claim` and `drop` take the payload")
     }
 
@@ -71,7 +75,7 @@ impl Panic {
 impl Drop for Panic {
     fn drop(&mut self) {
         if let Some(payload) = self.payload.take() {
-            self.sink.handle(payload);
+            self.sink.handle(payload.into_inner().unwrap_or_else(PoisonError::into_inner));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use tracing::Span;
+use tracing::level_filters::LevelFilter;
 
 use crate::admission::{Anchor, LevelId, ROOT};
 use crate::base::shim::{AtomicBool, AtomicUsize};
@@ -58,7 +59,9 @@ impl Node {
     /// For a job that is made now.
     #[inline]
     pub(super) fn origin(&self) -> Origin<'_> {
-        let span = if self.options.propagate_span { Span::current() } else { Span::none() };
+        // With no subscriber, the level is a much quicker way to learn that there is no span.
+        let traced = self.options.propagate_span && LevelFilter::current() != LevelFilter::OFF;
+        let span = if traced { Some(Span::current()).filter(|span| !span.is_none()) } else { None };
         Origin { spares: &self.engine.spares, span }
     }
 

@@ -16,7 +16,6 @@ pub struct JobError {
 
 enum Cause {
     Cancelled,
-    /// The mutex makes the payload `Sync`.
     Panicked(Box<Mutex<Box<dyn Any + Send>>>),
     Refused(SubmitError),
 }
@@ -26,7 +25,7 @@ impl JobError {
     pub(super) fn received(failure: Failure, index: Option<usize>) -> Self {
         let cause = match failure {
             Failure::Cancelled => Cause::Cancelled,
-            Failure::Panicked(panic) => Cause::Panicked(Box::new(Mutex::new(panic.claim()))),
+            Failure::Panicked(panic) => Cause::Panicked(Box::new(panic.claim())),
         };
         Self { cause, index }
     }

@@ -19,7 +19,7 @@ use crate::pool::QueuedJob;
 /// A job's result with its position. Dropping it passes a panic to the pool's handler.
 pub(super) struct Letter<T> {
     pub(super) index: usize,
-    result: Result<T, Failure>,
+    pub(super) result: Result<T, Failure>,
 }
 
 impl<T> Letter<T> {

@@ -93,16 +93,15 @@ impl Pool {
         E: Send + 'static,
     {
         let mut feed = pin!(Feed::new(self, Iter(items.into_iter()), job, Mode::Cautious));
-        let failure = loop {
-            match poll_fn(|cx| feed.as_mut().poll_next(cx)).await {
-                None => return Ok(()),
-                Some(Ok(Ok(()))) => {}
-                Some(Ok(Err(error))) => break TryError::Failed(error),
-                Some(Err(error)) => break TryError::Job(error),
+        while let Some(next) = poll_fn(|cx| feed.as_mut().poll_letter(cx)).await {
+            let letter = next.map_err(TryError::Job)?;
+            if !matches!(letter.result, Ok(Ok(()))) {
+                // Still unopened, so that a panic reaches `on_panic` if this future is dropped.
+                feed.project().mailbox.shutdown().await;
+                return letter.open().map_err(TryError::Job)?.map_err(TryError::Failed);
             }
-        };
-        feed.project().mailbox.shutdown().await;
-        Err(failure)
+        }
+        Ok(())
     }
 }
 
@@ -171,17 +170,12 @@ where
         }
         this.mailbox.next_index() > before
     }
-}
 
-impl<S, F, Fut> Stream for Feed<S, F, Fut::Output>
-where
-    S: Stream,
-    F: FnMut(S::Item) -> Fut,
-    Fut: Future<Output: Send> + Send + 'static,
-{
-    type Item = Result<Fut::Output, JobError>;
-
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+    /// The next result, or at the end the refusal that ended the input.
+    fn poll_letter(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Letter<Fut::Output>, JobError>>> {
         loop {
             let this = self.as_mut().project();
             // Once per batch of results is often enough to follow `tune`.
@@ -197,7 +191,7 @@ where
             let may_fill = letter.is_none() || !matches!(this.mode, Mode::Cautious);
             let filled = may_fill && self.as_mut().fill(cx);
             if let Some(letter) = letter {
-                return Poll::Ready(Some(letter.open()));
+                return Poll::Ready(Some(Ok(letter)));
             }
             // New jobs have to be given a waker, so look again.
             if !filled {
@@ -211,6 +205,19 @@ where
                 );
             }
         }
+    }
+}
+
+impl<S, F, Fut> Stream for Feed<S, F, Fut::Output>
+where
+    S: Stream,
+    F: FnMut(S::Item) -> Fut,
+    Fut: Future<Output: Send> + Send + 'static,
+{
+    type Item = Result<Fut::Output, JobError>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.poll_letter(cx).map(|next| next.map(|letter| letter?.open()))
     }
 }
 

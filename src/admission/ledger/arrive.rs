@@ -72,8 +72,7 @@ impl<J> Ledger<J> {
                 }
                 (.., Some(patience)) if self.crowded(claim.level).is_none() => {
                     let key = self.open_entry(claim, anchor.take());
-                    let timed = patience.max_wait.is_some();
-                    self.start_waiting(key, !matches!(want, Want::Slot), timed);
+                    self.start_waiting(key, !matches!(want, Want::Slot));
                     self.block_holders(key, holder::block_current(pool));
                     break self.ask_again(self.ticket(key), want, patience);
                 }

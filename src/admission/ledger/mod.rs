@@ -96,7 +96,7 @@ impl<J> Ledger<J> {
         self.aborts
     }
 
-    pub(super) fn is_winding_down(&self) -> bool {
+    pub(crate) fn is_winding_down(&self) -> bool {
         self.abandoned || self.levels[ROOT].closed
     }
 

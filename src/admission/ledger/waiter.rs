@@ -53,10 +53,12 @@ impl<J> Ledger<J> {
 
     #[inline]
     fn keep_waiting(&mut self, key: Key, patience: Patience<'_>) -> Result<Answer, SubmitError> {
-        let deadline = match self.entries[key].since {
-            Some(arrived) => self.review(arrived, patience.max_wait)?,
-            None => None,
-        };
+        let mut deadline = None;
+        if patience.max_wait.is_some() || self.codel.is_some() {
+            let now = shim::now();
+            let arrived = *self.entries[key].since.get_or_insert(now);
+            deadline = self.review(arrived, now, patience.max_wait)?;
+        }
         let waker = &mut self.entries[key].waker;
         if !waker.as_ref().is_some_and(|known| known.will_wake(patience.waker)) {
             if let Some(old) = waker.replace(patience.waker.clone()) {
@@ -70,9 +72,9 @@ impl<J> Ledger<J> {
     fn review(
         &mut self,
         arrived: Instant,
+        now: Instant,
         max_wait: Option<&Duration>,
     ) -> Result<Option<Instant>, SubmitError> {
-        let now = shim::now();
         let timeout = max_wait.and_then(|wait| arrived.checked_add(*wait));
         if timeout.is_some_and(|timeout| now >= timeout) {
             return Err(SubmitError::Timeout);
@@ -103,12 +105,11 @@ impl<J> Ledger<J> {
         }
     }
 
-    pub(super) fn start_waiting(&mut self, key: Key, has_job: bool, has_max_wait: bool) {
+    pub(super) fn start_waiting(&mut self, key: Key, has_job: bool) {
         let entry = &mut self.entries[key];
         let (claim, serial) = (entry.claim, entry.serial);
-        if has_max_wait || self.codel.is_some() {
-            let now = *entry.since.insert(shim::now());
-            self.codel.iter_mut().for_each(|codel| codel.line_grew(now));
+        if let Some(codel) = &mut self.codel {
+            codel.line_grew(*entry.since.insert(shim::now()));
         }
         if has_job && self.queue.exists() {
             entry.state = State::WantsRoom;

@@ -49,8 +49,9 @@ impl Runtime {
         self.0.id()
     }
 
-    pub(crate) fn threads(&self) -> usize {
-        self.0.metrics().num_workers()
+    /// Whether nothing else of this runtime can run while one of its tasks does.
+    pub(crate) fn is_single_threaded(&self) -> bool {
+        self.0.runtime_flavor() == tokio::runtime::RuntimeFlavor::CurrentThread
     }
 
     /// A runtime that has shut down drops `task` inside this call.
@@ -58,11 +59,8 @@ impl Runtime {
         self.0.spawn(task);
     }
 
-    pub(crate) fn spawn_blocking(
-        &self,
-        work: impl FnOnce() + Send + 'static,
-    ) -> tokio::task::JoinHandle<()> {
-        self.0.spawn_blocking(work)
+    pub(crate) fn spawn_blocking(&self, work: impl FnOnce() + Send + 'static) {
+        self.0.spawn_blocking(work);
     }
 }
 

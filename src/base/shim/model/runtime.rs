@@ -76,8 +76,8 @@ impl Runtime {
         Arc::as_ptr(&self.0).addr()
     }
 
-    pub(crate) fn threads(&self) -> usize {
-        self.0.threads
+    pub(crate) fn is_single_threaded(&self) -> bool {
+        self.0.threads == 1
     }
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -92,7 +92,7 @@ impl Runtime {
         self.schedule(state, id);
     }
 
-    pub(crate) fn spawn_blocking(&self, _: impl FnOnce()) -> tokio::task::JoinHandle<()> {
+    pub(crate) fn spawn_blocking(&self, _: impl FnOnce()) {
         panic!("the model has no blocking threads")
     }
 }
