@@ -128,7 +128,7 @@ fn watchdog(script: Script) -> mpsc::Sender<()> {
     thread::spawn(move || {
         if ended.recv_timeout(Duration::from_secs(10)) == Err(RecvTimeoutError::Timeout) {
             // `eprintln!` would be captured, and lost with the process.
-            writeln!(io::stderr(), "the pool hangs on {script:?}").unwrap();
+            _ = writeln!(io::stderr(), "the pool hangs on {script:?}");
             process::exit(1);
         }
     });

@@ -1,10 +1,11 @@
 //! Each way into a pool, and what its caller does afterwards.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
+use std::task::Poll;
 
 use formic::{InvokeError, JobError, JobHandle, Permit, Pool, SubmitError, TryError};
 use futures::{FutureExt, poll};
-use std::task::Poll;
 
 use super::puppet::{Caller, Order, Puppet};
 use crate::script::{Id, Way};
@@ -94,7 +95,7 @@ async fn run(pool: &Pool, puppet: Puppet, caller: &Caller) {
 
 async fn for_each(pool: &Pool, puppet: Puppet, caller: &Caller) {
     let all = pool.try_for_each([puppet], |puppet| puppet.perform().map(|_| Ok::<_, ()>(())));
-    let mut outcome = std::pin::pin!(all.map(|result| match result {
+    let mut outcome = pin!(all.map(|result| match result {
         Ok(()) => Outcome::Completed,
         Err(TryError::Job(error)) => outcome_of(&error),
         Err(TryError::Failed(())) => unreachable!("the job gives no error"),

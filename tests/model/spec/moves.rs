@@ -76,11 +76,13 @@ impl Model<'_> {
         self
     }
 
-    /// Goes on to the next deadline, and returns whether there was one by `until`.
+    /// With no move left: lets one watcher return, or else forgets unused keys and goes on to the
+    /// next deadline. Returns whether anything happened by `until`.
     fn pass_time(&mut self, until: Millis) -> bool {
         for (id, Watcher { watch, level, .. }) in self.watchers.clone() {
             let figures = self.figures(level);
-            if if watch == Watch::Closed { figures.closed } else { figures.is_idle() } {
+            let is_met = if watch == Watch::Closed { figures.closed } else { figures.is_idle() };
+            if is_met {
                 self.watchers.remove(&id);
                 self.emit(id, Event::Returned(Ok(())));
                 return true;
@@ -116,6 +118,7 @@ impl Model<'_> {
         if call.way.is_streamed() || (call.way.is_job() && self.has_room()) {
             self.accept(id, Phase::Queued);
         } else if self.setup.path(call.level).all(is_clear) {
+            // It is served at every level as soon as it joins the line.
             self.work_mut(id).phase = Phase::Waiting { deadline: None };
         } else if !call.way.may_wait() || self.setup.nonblocking {
             return self.refuse(id, SubmitError::Overload);
