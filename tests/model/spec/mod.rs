@@ -10,6 +10,8 @@ mod steps;
 use std::collections::{BTreeMap, HashSet};
 use std::mem;
 
+use formic::Priority;
+
 use crate::script::*;
 use crate::view::{Event, Figures, Outcome, Totals, Trace, View};
 
@@ -117,10 +119,6 @@ impl Work {
         matches!(self.phase, Phase::Queued | Phase::Running)
     }
 
-    fn is_unanswered(&self) -> bool {
-        self.is_waiting() || self.phase == Phase::Arriving
-    }
-
     fn is_doomed(&self) -> bool {
         self.fate == Some(Outcome::Cancelled)
     }
@@ -189,10 +187,16 @@ impl Model<'_> {
         self.setup.path(level).any(|level| self.levels[level].paused)
     }
 
+    /// In a key of one slot, priorities make no difference.
+    fn standing(&self, level: LevelId, call: Call) -> Priority {
+        let Limit { is_key, capacity, .. } = self.setup.levels[level];
+        if is_key && capacity == 1 { Priority::Normal } else { call.priority }
+    }
+
     /// Besides the rig, callers have handles until their calls return.
     fn has_handle(&self, key: LevelId) -> bool {
         let in_call =
-            |work: &Work| work.is_unanswered() || matches!(work.call.way, Way::Run | Way::ForEach);
+            |work: &Work| work.is_waiting() || matches!(work.call.way, Way::Run | Way::ForEach);
         self.levels[key].kept
             || !self.ids_within(key, in_call).is_empty()
             || self.watchers.values().any(|watcher| watcher.level == key)

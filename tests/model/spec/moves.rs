@@ -15,7 +15,6 @@ enum Move {
     Serve(LevelId),
     Enqueue(Id),
     Refuse(Id, SubmitError),
-    Arrive(Id),
     End(Id),
     /// A paused key has lost its last handle.
     Resume(LevelId),
@@ -42,7 +41,7 @@ impl Model<'_> {
     fn moves(&self) -> Vec<Move> {
         let servable = self.level_ids().filter(|&level| self.can_serve(level));
         let mut moves: Vec<_> = servable.map(Move::Serve).collect();
-        // Each of these is a last resort after those before it.
+        // Each of the next two is a last resort after those before it.
         if moves.is_empty() {
             moves.extend(self.next_for_the_queue().map(Move::Enqueue));
         }
@@ -50,11 +49,8 @@ impl Model<'_> {
             let stuck = self.level_ids().filter_map(|level| self.deadlocked_waiter(level));
             moves.extend(stuck.map(|id| Move::Refuse(id, SubmitError::WouldDeadlock)));
         }
-        if moves.is_empty() {
-            moves.extend(self.ids(|w| w.phase == Phase::Arriving).into_iter().map(Move::Arrive));
-            let overdue = self.ids(|w| w.phase == Phase::Waiting { deadline: Some(self.now) });
-            moves.extend(overdue.into_iter().map(|id| Move::Refuse(id, SubmitError::Timeout)));
-        }
+        let overdue = self.ids(|work| work.phase == Phase::Waiting { deadline: Some(self.now) });
+        moves.extend(overdue.into_iter().map(|id| Move::Refuse(id, SubmitError::Timeout)));
         // The order in which work ends only matters to those in line.
         let orders = if self.levels.iter().all(|l| l.line.is_empty()) { 1 } else { usize::MAX };
         let ending = self.work.keys().filter(|&&id| self.can_end(id));
@@ -69,7 +65,6 @@ impl Model<'_> {
             Move::Serve(level) => self.serve(level),
             Move::Enqueue(id) => self.accept(id, Phase::Queued),
             Move::Refuse(id, reason) => self.refuse(id, reason),
-            Move::Arrive(id) => self.arrive(id),
             Move::End(id) => self.end(id),
             Move::Resume(key) => self.levels[key].paused = false,
         }
@@ -125,8 +120,8 @@ impl Model<'_> {
         } else if let Some(crowd) = self.crowd_in_the_way(call.level) {
             let lower = crowd.into_iter().filter(|id| self.work[id].call.priority < call.priority);
             let displaced = lower.min_by_key(|id| (self.work[id].call.priority, Reverse(*id)));
-            // Unless it is the one refused, the newcomer arrives again.
-            return self.refuse(displaced.unwrap_or(id), SubmitError::Overload);
+            self.refuse(displaced.unwrap_or(id), SubmitError::Overload);
+            return displaced.into_iter().for_each(|_| self.arrive(id));
         } else {
             let wait = call.max_wait.or(self.setup.max_wait);
             let deadline = wait.map(|wait| self.now.saturating_add(wait));
@@ -154,12 +149,12 @@ impl Model<'_> {
         first.filter(|_| self.has_room())
     }
 
-    /// By priority and then arrival, except in a key of one slot.
+    /// Behind everyone of its priority or higher.
     fn place_in_line(&self, level: LevelId, call: Call) -> usize {
-        let Limit { is_key, capacity, .. } = self.setup.levels[level];
-        let stays_ahead =
-            |id| (is_key && capacity == 1) || self.work[id].call.priority >= call.priority;
-        self.levels[level].line.iter().filter(|id| stays_ahead(*id)).count()
+        let own = self.standing(level, call);
+        self.levels[level]
+            .line
+            .partition_point(|id| self.standing(level, self.work[id].call) >= own)
     }
 
     fn join_line(&mut self, level: LevelId, id: Id) {
@@ -220,7 +215,7 @@ impl Model<'_> {
             Phase::Queued | Phase::Waiting { .. } => work.is_doomed(),
             Phase::Arriving | Phase::Ended(_) => false,
         };
-        is_due && self.ids(|inner| inner.made_by == Some(id) && inner.is_unanswered()).is_empty()
+        is_due && self.ids(|inner| inner.made_by == Some(id) && inner.is_waiting()).is_empty()
     }
 
     fn accept(&mut self, id: Id, phase: Phase) {

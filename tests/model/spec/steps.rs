@@ -1,5 +1,7 @@
 //! What each step does straight away.
 
+use std::cmp::Reverse;
+
 use formic::SubmitError;
 
 use super::{Model, Phase, Watcher, Work};
@@ -65,7 +67,7 @@ impl Model<'_> {
     fn control(&mut self, id: Id, level: LevelId, control: Control) {
         match control {
             Control::Tune(capacity) => self.levels[level].capacity = capacity,
-            Control::Pause => self.levels[level].paused = true,
+            Control::Pause => self.pause(level),
             Control::Resume => self.levels[level].paused = false,
             Control::Release => self.release(level),
             Control::Reboot => self.levels[level].closed = false,
@@ -82,6 +84,19 @@ impl Model<'_> {
                 self.watchers.insert(id, Watcher { watch, level, deadline });
             }
         }
+    }
+
+    /// Whoever has got past `top` and still stands in line goes back to the front, oldest first.
+    fn pause(&mut self, top: LevelId) {
+        self.levels[top].paused = true;
+        let past = self.ids_within(top, |work| work.slots[top] > 0 && work.phase != Phase::Running);
+        for level in self.setup.path(top) {
+            self.levels[level].line.retain(|id| !past.contains(id));
+            past.iter().for_each(|&id| self.work_mut(id).slots[level] = 0);
+        }
+        let mut line = [past, self.levels[top].line.clone()].concat();
+        line.sort_by_key(|id| Reverse(self.standing(top, self.work[id].call)));
+        self.levels[top].line = line;
     }
 
     fn release(&mut self, top: LevelId) {
