@@ -11,5 +11,6 @@ mod closing;
 mod gate;
 mod harness;
 mod sharing;
+mod shortcuts;
 mod waiters;
 mod workers;

@@ -2,16 +2,11 @@
 
 use std::time::Duration;
 
-use super::harness::{Meeting, Model, Suspended, World, block_on};
+use super::harness::{Meeting, Model, Suspended, block_on};
 use crate::base::shim;
 use crate::{Pool, SubmitError};
 
 const EXPIRY: Duration = Duration::from_secs(1);
-
-/// Workers only go from one job straight to the next after a long run of quick ones.
-fn earn_trust(world: &World) {
-    (0..32).for_each(|_| world.warm_up());
-}
 
 #[test]
 fn a_job_submitted_as_the_worker_goes_idle_runs() {
@@ -73,36 +68,6 @@ fn a_job_that_blocks_its_thread_does_not_hold_up_the_next() {
             }
         });
         assert_eq!(world.jobs.ran(), 2);
-    });
-}
-
-#[test]
-fn a_standby_does_the_errands_of_a_worker_that_goes_straight_on() {
-    Model::of(Pool::builder(2)).runtime_threads(2).preemptions(2).check(|world| {
-        earn_trust(world);
-        let (meeting, [first, second]) = (Meeting::of(2), [world.permit(), world.permit()]);
-        let waiter = Suspended::new(world.pool.reserve());
-        world.explore(|| {
-            let handle = first.spawn(world.jobs.quick()).unwrap();
-            second.submit(world.jobs.blocking(&meeting)).unwrap();
-            block_on(handle).unwrap();
-            meeting.attend();
-        });
-        drop(waiter.output().unwrap());
-    });
-}
-
-#[test]
-fn errands_are_not_left_to_a_worker_in_the_lifo_slot() {
-    Model::of(Pool::builder(2)).runtime_threads(2).preemptions(2).check(|world| {
-        earn_trust(world);
-        let (meeting, permit) = (Meeting::of(2), world.permit());
-        let next = world.jobs.blocking(&meeting);
-        world.explore(|| {
-            let handle = world.pool.try_spawn(async { permit.submit(next) }).unwrap();
-            assert_eq!(block_on(handle).unwrap(), Ok(()));
-            meeting.attend();
-        });
     });
 }
 

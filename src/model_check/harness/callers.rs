@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use loom::sync::Condvar;
+use loom::thread::{self, ThreadId};
 use tokio_test::task::{self, Spawn};
 
 use crate::base::shim::Mutex;
@@ -12,7 +13,8 @@ use crate::base::shim::Mutex;
 /// Unlike loom's own, it never polls without a wake, which would hide a lost one. A wake that never
 /// comes is reported by loom as a deadlock.
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
-    let bell = Arc::new(Bell { rung: Mutex::new(false), ringing: Condvar::new() });
+    let owner = thread::current().id();
+    let bell = Arc::new(Bell { owner, rung: Mutex::new(false), ringing: Condvar::new() });
     let waker = Waker::from(bell.clone());
     let mut future = pin!(future);
     loop {
@@ -27,6 +29,7 @@ pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
 }
 
 struct Bell {
+    owner: ThreadId,
     rung: Mutex<bool>,
     ringing: Condvar,
 }
@@ -35,6 +38,10 @@ impl Wake for Bell {
     fn wake(self: Arc<Self>) {
         *self.rung.lock() = true;
         self.ringing.notify_one();
+        // A future that wakes itself is spinning, and loom has to be told to run the others.
+        if thread::current().id() == self.owner {
+            thread::yield_now();
+        }
     }
 }
 
