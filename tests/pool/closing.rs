@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use formic::Pool;
 use formic::SubmitError::{Closed, Overload};
+use formic::{Pool, Priority};
 use tokio::time::sleep;
 use tokio_test::{assert_pending, assert_ready, assert_ready_eq};
 
@@ -129,6 +129,22 @@ fn wait_idle_waits_for_slots_queue_and_waiters_and_does_not_close() {
 }
 
 #[test]
+fn wait_idle_goes_on_when_a_caller_displaces_the_only_waiter() {
+    paused(async {
+        let pool = Pool::builder(1).max_waiting(1).build().unwrap();
+        let urgent = pool.with_priority(Priority::High);
+        pool.pause();
+        let displaced = suspended(pool.reserve());
+        let mut idle = suspended(pool.wait_idle());
+        let newcomer = suspended(urgent.reserve());
+        assert!(displaced.is_woken());
+        assert!(idle.poll().is_pending());
+        drop(newcomer);
+        assert!(idle.poll().is_ready());
+    });
+}
+
+#[test]
 fn wait_idle_ends_when_the_last_chosen_waiter_leaves() {
     paused(async {
         let pool = Pool::new(1);
@@ -241,6 +257,21 @@ fn reboots_never_leave_a_second_reaper_or_none() {
         }
         sleep(2 * SECOND).await;
         assert_eq!(alive_tasks(), 0);
+    });
+}
+
+#[test]
+fn the_worker_that_release_kept_for_the_queue_expires_after_a_reboot() {
+    paused(async {
+        let pool = Pool::builder(1).queue(1).build().unwrap();
+        let _slot = pool.try_reserve().unwrap();
+        let queued = pool.try_spawn(async {}).unwrap();
+        pool.release();
+        settle().await;
+        pool.reboot();
+        queued.abort();
+        sleep(MINUTE).await;
+        assert_eq!((pool.stats().workers, alive_tasks()), (0, 0));
     });
 }
 

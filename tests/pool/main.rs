@@ -22,6 +22,7 @@ mod races;
 mod runtimes;
 mod scheduling;
 mod sharing;
+mod stranding;
 mod streams;
 mod traits;
 mod try_for_each;

@@ -2,7 +2,7 @@
 
 use formic::Pool;
 use formic::SubmitError::{Overload, WouldDeadlock};
-use futures::FutureExt;
+use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -208,6 +208,21 @@ fn a_job_cannot_wait_for_more_slots_than_it_leaves() {
         let nested = submit_inside(&pool, &pool.with_weight(weight)).await;
         drop(permit);
         assert_eq!(nested.answer().await, answer);
+    });
+}
+
+#[test]
+fn a_stream_in_a_job_is_refused_behind_a_waiter_that_needs_the_jobs_slot() {
+    paused(async {
+        let pool = Pool::new(2);
+        let (open, gate) = oneshot::channel::<()>();
+        let mut results = pool.map(stream::iter([()]), |()| async {}).boxed();
+        let job = pool.try_spawn(gate.then(async move |_| results.next().await)).unwrap();
+        let heavy = Way::Reserve.call(&pool.with_weight(2), async {}.boxed()).await;
+        drop(open);
+        let first = job.await.unwrap().unwrap();
+        assert_eq!(first.unwrap_err().refusal(), Some(WouldDeadlock));
+        assert_eq!(heavy.answer().await, Ok(()));
     });
 }
 

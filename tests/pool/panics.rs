@@ -1,5 +1,6 @@
 //! A panic, wherever it happens, costs the pool nothing.
 
+use std::future::pending;
 use std::panic::{AssertUnwindSafe, panic_any};
 use std::sync::mpsc::{self, Receiver};
 
@@ -66,6 +67,23 @@ fn a_panic_left_unread_in_a_handle_or_a_group_reaches_on_panic() {
         drop(handle);
         assert_eq!(Vec::from_iter(reports.try_iter()), ["boom"]);
         drop(group);
+        assert_eq!(Vec::from_iter(reports.try_iter()), ["boom"]);
+    });
+}
+
+#[test]
+fn a_panic_reaches_on_panic_when_try_for_each_is_dropped_before_it_returns() {
+    paused(async {
+        let (pool, reports) = reporting_pool();
+        pool.tune(2).unwrap();
+        let each = |panics| async move {
+            if panics { boom::<Result<(), ()>>().await } else { pending().await }
+        };
+        let mut call = suspended(pool.try_for_each([true, false], each));
+        settle().await;
+        assert!(call.poll().is_pending(), "it waits for the other job to go");
+        assert_eq!(reports.try_iter().count(), 0);
+        drop(call);
         assert_eq!(Vec::from_iter(reports.try_iter()), ["boom"]);
     });
 }

@@ -1,12 +1,11 @@
-//! Living with tokio's scheduler: locks, the LIFO slot and the cooperative budget.
+//! Living with tokio's scheduler: locks and the cooperative budget.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Barrier, OnceLock, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::task::{Context, Wake, Waker};
 
 use formic::Pool;
 use futures::{FutureExt, StreamExt, stream};
-use tokio::sync::oneshot;
 use tokio::task::coop;
 
 use crate::support::{Fate::*, *};
@@ -124,84 +123,6 @@ fn a_waker_can_use_the_pool_that_wakes_it() {
             assert!(target.1.load(SeqCst));
         });
     }
-}
-
-/// Submits four jobs that each block their thread until all four have started.
-async fn rendezvous(pool: Pool) {
-    let barrier = Arc::new(Barrier::new(4));
-    for _ in 0..4 {
-        let barrier = barrier.clone();
-        pool.submit(async move { _ = barrier.wait() }).await.unwrap();
-    }
-    pool.wait_idle().await;
-}
-
-#[test]
-fn four_jobs_that_block_for_each_other_finish_on_four_threads() {
-    threaded(async {
-        for capacity in [4, 64].repeat(10) {
-            let pool = Pool::new(capacity);
-            tokio::spawn(rendezvous(pool.clone())).await.unwrap();
-            rendezvous(pool.clone()).await;
-            tokio::spawn(rendezvous(pool.clone())).await.unwrap();
-            assert_counts!(pool, accepted: 12, completed: 12);
-        }
-    });
-}
-
-#[test]
-fn queued_jobs_that_block_for_each_other_finish_on_four_threads() {
-    threaded(async {
-        let pool = Pool::builder(4).queue(4).build().unwrap();
-        for _ in 0..20 {
-            let (open, gate) = oneshot::channel::<()>();
-            pool.with_weight(4).submit(gate.map(drop)).await.unwrap();
-            let finished = tokio::spawn(rendezvous(pool.clone()));
-            until(|| pool.stats().queued == 4).await;
-            drop(open);
-            finished.await.unwrap();
-        }
-        assert_counts!(pool, accepted: 100, completed: 100);
-    });
-}
-
-#[test]
-fn a_handle_resolves_while_the_workers_next_job_holds_the_thread() {
-    threaded(async {
-        let pool = Pool::builder(1).queue(1).build().unwrap();
-        for _ in 0..20 {
-            let (open, gate) = oneshot::channel::<()>();
-            let (resolved, blocker) = mpsc::channel();
-            let mut first = pool.try_spawn(gate).unwrap();
-            let next = pool.try_spawn(async move { blocker.recv() }).unwrap();
-            tokio::spawn(async move {
-                assert!(futures::poll!(&mut first).is_pending());
-                drop(open);
-                first.await.unwrap().unwrap_err();
-                resolved.send(()).unwrap();
-            });
-            assert_eq!(next.await.unwrap(), Ok(()));
-        }
-    });
-}
-
-#[test]
-fn a_waiter_is_admitted_while_the_workers_next_job_holds_the_thread() {
-    threaded(async {
-        let pool = Pool::builder(1).queue(1).build().unwrap();
-        for _ in 0..20 {
-            let (open, gate) = oneshot::channel::<()>();
-            let (admitted, blocker) = mpsc::channel();
-            pool.try_submit(gate.map(drop)).unwrap();
-            let next = pool.try_spawn(async move { blocker.recv() }).unwrap();
-            let call = Way::Submit.enter(&pool, async {}.boxed());
-            tokio::spawn(call.map(move |answer| admitted.send(answer)));
-            until(|| pool.waiting() == 1).await;
-            drop(open);
-            assert_eq!(next.await.unwrap(), Ok(Ok(())));
-            pool.wait_idle().await;
-        }
-    });
 }
 
 /// Asserts that a timer fires on a single thread while `endless` keeps that thread busy.

@@ -35,6 +35,7 @@ const _: () = {
     handle::<Stats>();
     owned::<Permit>();
     owned::<JobHandle<Cell<u8>>>();
+    owned::<Group<u8>>();
     sendable::<Group<Cell<u8>>>();
     error::<SubmitError>();
     error::<JobError>();

@@ -54,6 +54,19 @@ fn idle_workers_do_not_outvote_a_lower_capacity() {
 }
 
 #[test]
+fn workers_beyond_a_lower_capacity_end_with_their_jobs() {
+    paused(async {
+        let (pool, jobs) = (Pool::builder(10).no_expiry().build().unwrap(), Jobs::default());
+        jobs.hold(&pool, 0..10).await;
+        pool.tune(1).unwrap();
+        jobs.finish(0..10).await;
+        // Counted before `stats`, which would itself bring the pool up to date.
+        assert_eq!(alive_tasks(), 1);
+        assert_eq!(pool.stats().workers, 1);
+    });
+}
+
+#[test]
 fn the_whole_capacity_is_usable_after_any_tuning() {
     paused_each([false, true], async |prealloc| {
         let pool = Pool::builder(3).prealloc(prealloc).build().unwrap();
