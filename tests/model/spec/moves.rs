@@ -41,10 +41,7 @@ impl Model<'_> {
     fn moves(&self) -> Vec<Move> {
         let servable = self.level_ids().filter(|&level| self.can_serve(level));
         let mut moves: Vec<_> = servable.map(Move::Serve).collect();
-        // Each of the next two is a last resort after those before it.
-        if moves.is_empty() {
-            moves.extend(self.next_for_the_queue().map(Move::Enqueue));
-        }
+        moves.extend(self.next_for_the_queue().map(Move::Enqueue));
         if moves.is_empty() {
             let stuck = self.level_ids().filter_map(|level| self.deadlocked_waiter(level));
             moves.extend(stuck.map(|id| Move::Refuse(id, SubmitError::WouldDeadlock)));
