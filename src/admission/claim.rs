@@ -3,12 +3,12 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
-use crate::base::arena::Key;
+use crate::base::arena::{self, Key};
 
 /// A pool, subpool or key in the tree of limits.
 pub(crate) type LevelId = Key;
 
-pub(crate) const ROOT: LevelId = 0;
+pub(crate) const ROOT: LevelId = arena::FIRST;
 
 /// Keeps a level in the ledger for as long as anything waits or runs there.
 pub(crate) type Anchor = Arc<dyn Send + Sync>;
@@ -53,24 +53,23 @@ impl Claim {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Ticket {
     serial: NonZeroU64,
-    /// The key of its entry, if any, and the `NESTED` flag. Two fields fit in two registers.
-    entry: Key,
+    /// The key of its entry or 0, and the `NESTED` flag. Two words travel in two registers.
+    entry: u64,
 }
 
 impl Ticket {
     /// The holder has waited on its own pool, so the ledger must hear when it ends.
-    const NESTED: Key = 1 << 31;
-    const NO_ENTRY: Key = !Self::NESTED;
+    const NESTED: u64 = 1 << Key::BITS;
 
     /// One slot of the root, of which the ledger keeps only a count.
     #[inline]
     pub(super) fn counted(serial: u64) -> Self {
-        Self::recorded(serial, Self::NO_ENTRY)
+        Self { serial: NonZeroU64::new(serial).expect("serials start above 0"), entry: 0 }
     }
 
     #[inline]
     pub(super) fn recorded(serial: u64, entry: Key) -> Self {
-        Self { serial: NonZeroU64::new(serial).expect("serials start above 0"), entry }
+        Self { entry: entry.get().into(), ..Self::counted(serial) }
     }
 
     /// Never reused in one pool: even from the gate, odd from the ledger.
@@ -81,7 +80,7 @@ impl Ticket {
 
     #[inline]
     pub(super) fn entry(self) -> Option<Key> {
-        Some(self.entry & !Self::NESTED).filter(|&key| key != Self::NO_ENTRY)
+        Key::new(self.entry as u32)
     }
 
     pub(super) fn mark_nested(&mut self) {
@@ -96,6 +95,6 @@ impl Ticket {
     /// Whether the slot may go back through the gate.
     #[inline]
     pub(crate) fn is_plain(self) -> bool {
-        self.entry == Self::NO_ENTRY
+        self.entry == 0
     }
 }

@@ -55,6 +55,11 @@ impl<J> Admission<J> {
         Locked { admission: self, books }
     }
 
+    /// For changes that move no line and concern neither the gate nor the workers.
+    pub(crate) fn edit<R>(&self, change: impl FnOnce(&mut Ledger<J>) -> R) -> R {
+        change(&mut self.books.lock().ledger)
+    }
+
     /// Reads the ledger without disturbing the gate, so slot counts and totals may be stale.
     pub(crate) fn peek<R>(&self, read: impl FnOnce(&Ledger<J>) -> R) -> R {
         read(&self.books.lock().ledger)

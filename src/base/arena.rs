@@ -1,5 +1,6 @@
 //! A slab that gives its memory back after a burst.
 
+use std::num::NonZeroU32;
 use std::ops::{Index, IndexMut};
 
 use slab::Slab;
@@ -8,12 +9,25 @@ use slab::Slab;
 const KEEP: usize = 256;
 
 /// Names a value in an [`Arena`] until it is removed. Keys are reused.
-pub(crate) type Key = u32;
+pub(crate) type Key = NonZeroU32;
+
+/// The key of the first value put in an arena.
+pub(crate) const FIRST: Key = Key::MIN;
+
+#[inline]
+fn key_of(index: usize) -> Key {
+    u32::try_from(index).ok().and_then(|index| FIRST.checked_add(index)).expect("too many values")
+}
+
+#[inline]
+fn index_of(key: Key) -> usize {
+    (key.get() - FIRST.get()) as usize
+}
 
 pub(crate) struct Arena<T> {
     slab: Slab<T>,
     keep: usize,
-    /// Values with a key of `keep` or more. A slab can only shrink once they are gone.
+    /// Values at an index of `keep` or more. A slab can only shrink once they are gone.
     overflow: usize,
 }
 
@@ -30,15 +44,15 @@ impl<T> Arena<T> {
 
     #[inline]
     pub(crate) fn insert(&mut self, value: T) -> Key {
-        let key = self.slab.insert(value);
-        self.overflow += usize::from(key >= self.keep);
-        Key::try_from(key).expect("fewer than 2^32 values fit in memory")
+        let index = self.slab.insert(value);
+        self.overflow += usize::from(index >= self.keep);
+        key_of(index)
     }
 
     #[inline]
     pub(crate) fn remove(&mut self, key: Key) -> T {
-        let value = self.slab.remove(key as usize);
-        self.overflow -= usize::from(key as usize >= self.keep);
+        let value = self.slab.remove(index_of(key));
+        self.overflow -= usize::from(index_of(key) >= self.keep);
         // Waiting for half to be free keeps a steady load from growing and shrinking it in turns.
         if self.slab.capacity() / 2 > self.keep
             && self.overflow == 0
@@ -50,7 +64,7 @@ impl<T> Arena<T> {
     }
 
     pub(crate) fn get(&self, key: Key) -> Option<&T> {
-        self.slab.get(key as usize)
+        self.slab.get(index_of(key))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -58,7 +72,7 @@ impl<T> Arena<T> {
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (Key, &T)> {
-        self.slab.iter().map(|(key, value)| (key as Key, value))
+        self.slab.iter().map(|(index, value)| (key_of(index), value))
     }
 }
 
@@ -73,13 +87,13 @@ impl<T> Index<Key> for Arena<T> {
 
     #[inline]
     fn index(&self, key: Key) -> &T {
-        &self.slab[key as usize]
+        &self.slab[index_of(key)]
     }
 }
 
 impl<T> IndexMut<Key> for Arena<T> {
     #[inline]
     fn index_mut(&mut self, key: Key) -> &mut T {
-        &mut self.slab[key as usize]
+        &mut self.slab[index_of(key)]
     }
 }

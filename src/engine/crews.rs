@@ -61,7 +61,7 @@ impl Crews {
         first.into_iter().chain(others.by_runtime.values().filter_map(Weak::upgrade)).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     fn for_caller(&self) -> Option<CrewRef> {
         let current = if self.pinned { None } else { Runtime::current() };
         let runtime = current.as_ref().or(self.home.as_ref())?;

@@ -170,7 +170,9 @@ impl Engine {
         if lone {
             let chore = effects.chores.pop();
             drop(locked);
-            chore.into_iter().for_each(|chore| self.carry_out(chore, &mut aftermath));
+            if let Some(chore) = chore {
+                self.carry_out(chore, &mut aftermath);
+            }
             return aftermath;
         }
         let mut effects =

@@ -32,14 +32,14 @@ impl Engine {
     }
 
     /// Returns whether the caller must have the ledger settled, the job's runtime being gone.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_lazily(self: &Arc<Self>, queued: Queued, ticket: Ticket) -> bool {
         let Queued { mut job, crew } = queued;
         job.label_mut().ticket = Some(ticket);
         self.crews.get(&crew).hand_over(self, job).is_some_and(|job| self.cancel_lazily(job))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn poll_job(&self, job: &mut Job, cx: &mut Context<'_>) -> Poll<Outcome> {
         if self.admission.notices.aborts() != job.label().stamp && self.is_aborted(job) {
             return Poll::Ready(job.fail(Failure::Cancelled, &self.panics));
@@ -61,7 +61,7 @@ impl Engine {
     }
 
     /// Frees the slot of a job that has ended, and then delivers its result.
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(self: &Arc<Self>, job: Job, outcome: Outcome) -> Errand {
         let settle = self.free_at(job.ticket(), outcome, Pace::InRounds);
         Errand { settle, wake: job.deliver(&self.panics, &self.spares) }

@@ -1,6 +1,6 @@
 //! A subpool per key.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
@@ -16,7 +16,9 @@ impl Pool {
     /// A [subpool](Self::subpool) of `per_key` slots for each key: a tenant, a host, an account.
     ///
     /// A key has at most `per_key` entries in this pool's line, so a busy key can't crowd out the
-    /// rest. With a limit of 1, a key's jobs run in order of arrival whatever their priority.
+    /// rest. With a limit of 1, a key's jobs run in order of arrival whatever their priority. One
+    /// loop that submits for many keys waits at the first busy one, unless the pool has a
+    /// [`queue`](crate::Builder::queue).
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), formic::SubmitError> {
@@ -48,6 +50,7 @@ pub struct Keyed<K> {
     keys: Arc<Mutex<HashMap<K, Known>>>,
 }
 
+#[derive(Default)]
 struct Known {
     node: Weak<Node>,
     max_waiting: Option<usize>,
@@ -76,37 +79,39 @@ impl<K> Keyed<K> {
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     /// The subpool of `key`.
     pub fn get(&self, key: K) -> Pool {
-        let (parent, engine) = (&self.parent, self.parent.engine());
+        let (parent, admission) = (&self.parent, &self.parent.engine().admission);
         let mut keys = self.keys.lock();
-        let slot = keys.entry(key);
-        let key = slot.key().clone();
-        let known = slot.or_insert_with(|| Known { node: Weak::new(), max_waiting: None });
+        let known = keys.entry(key.clone()).or_default();
         // A node that can't be upgraded has no work left, so a fresh one passes no limit.
         let node = known.node.upgrade().unwrap_or_else(|| {
-            let level = engine.update(|ledger| {
+            let level = admission.edit(|ledger| {
                 let level = ledger.add_level(parent.claim.level, self.per_key, self.per_key == 1);
                 ledger.bound_waiters(level, self.max_waiting);
                 level
             });
             let keys = self.keys.clone();
-            let node = parent.node.child(level, Some(Box::new(move || forget(&keys, &key))));
+            let node = parent.node.child(level, Some(Box::new(move || forget(&keys, key))));
             *known = Known { node: Arc::downgrade(&node), max_waiting: self.max_waiting };
             node
         });
         if self.max_waiting.is_some() && known.max_waiting != self.max_waiting {
             known.max_waiting = self.max_waiting;
-            engine.update(|ledger| ledger.bound_waiters(node.level, self.max_waiting));
+            admission.edit(|ledger| ledger.bound_waiters(node.level, self.max_waiting));
         }
         drop(keys);
         parent.with_node(node)
     }
 }
 
-fn forget<K: Hash + Eq>(keys: &Mutex<HashMap<K, Known>>, key: &K) {
+fn forget<K: Hash + Eq>(keys: &Mutex<HashMap<K, Known>>, key: K) {
     let mut keys = keys.lock();
-    // The key may have been given a new node in the meantime.
-    let unused = keys.get(key).is_some_and(|known| known.node.strong_count() == 0);
-    let removed = unused.then(|| keys.remove_entry(key));
+    let removed = match keys.entry(key) {
+        // The key may have been given a new node in the meantime.
+        Entry::Occupied(known) if known.get().node.strong_count() == 0 => {
+            Some(known.remove_entry())
+        }
+        _ => None,
+    };
     let worth_keeping = FEWEST_KEPT.max(keys.len() * 2);
     if keys.capacity() > worth_keeping * 4 {
         keys.shrink_to(worth_keeping);

@@ -8,7 +8,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::admission::{Anchor, LevelId, ROOT};
 use crate::base::shim::{AtomicBool, AtomicUsize};
-use crate::engine::Engine;
+use crate::engine::{Engine, Ledger};
 use crate::job::Origin;
 
 /// Runs when the last reference to a level has gone.
@@ -90,7 +90,11 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        self.engine.update(|ledger| ledger.remove_level(self.level));
+        if self.level == ROOT {
+            self.engine.update(Ledger::abandon);
+        } else {
+            self.engine.admission.edit(|ledger| ledger.remove_level(self.level));
+        }
         if let Some(farewell) = self.farewell.take() {
             farewell();
         }

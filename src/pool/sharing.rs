@@ -31,8 +31,10 @@ impl Pool {
     #[track_caller]
     pub fn subpool(&self, capacity: usize) -> Self {
         assert!(capacity > 0, "the limit of a subpool must be at least 1, not 0");
-        let level =
-            self.engine().update(|ledger| ledger.add_level(self.claim.level, capacity, false));
+        let level = self
+            .engine()
+            .admission
+            .edit(|ledger| ledger.add_level(self.claim.level, capacity, false));
         self.with_node(self.node.child(level, None))
     }
 

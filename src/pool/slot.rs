@@ -44,7 +44,7 @@ impl Pool {
     }
 
     /// Takes a slot, or else waits in `place` if there is a waker.
-    #[inline]
+    #[inline(always)]
     pub(super) fn attempt_slot(
         &self,
         place: &mut Place,

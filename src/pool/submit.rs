@@ -194,7 +194,7 @@ impl<'a, J: IntoJob> Submit<'a, J> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn attempt(&mut self, waker: Option<&Waker>, streamed: bool) -> Poll<Submitted<'a>> {
         let (pool, engine) = (self.pool, self.pool.engine());
         let crew = engine

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::entry::{Entry, State};
+use super::entry::Entry;
 use super::queue::Room;
 use super::{Ledger, Pace};
 use crate::SubmitError;
@@ -145,23 +145,21 @@ impl<J> Ledger<J> {
     }
 
     fn grant_newcomer(&mut self, claim: Claim, anchor: Option<Anchor>) -> Ticket {
-        let mut entry = Entry::new(self.next_serial(), claim, State::Running, anchor);
+        let key = self.open_entry(claim, anchor);
+        let entry = &mut self.entries[key];
         self.levels.for_path(claim.level, |id, level| {
             level.passing.passed(level.line.precedes(claim.priority).into());
             level.stats.accepted += 1;
             entry.take_slots(id, level);
         });
-        if !self.needs_record(claim) {
-            return Ticket::counted(entry.serial);
-        }
-        let key = self.entries.insert(entry);
         self.start_running(key)
     }
 
+    #[inline]
     fn open_entry(&mut self, claim: Claim, anchor: Option<Anchor>) -> Key {
-        let mut entry = Entry::new(self.next_serial(), claim, State::WantsSlot, anchor);
-        entry.since = self.is_measured().then(shim::now);
-        self.entries.insert(entry)
+        let since = self.is_measured().then(shim::now);
+        let serial = self.next_serial();
+        self.entries.insert(Entry::new(serial, claim, since, anchor))
     }
 
     pub(super) fn ticket(&self, key: Key) -> Ticket {

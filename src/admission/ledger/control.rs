@@ -37,14 +37,17 @@ impl<J> Ledger<J> {
         self.levels.insert(Level::new(Some(parent), capacity, by_arrival))
     }
 
-    /// Nothing refers to `id` any more: no handle, child or entry.
+    /// Nothing refers to the subpool or key `id` any more: no handle, child or entry.
     pub(crate) fn remove_level(&mut self, id: LevelId) {
-        let Some(parent) = self.levels[id].parent else {
-            self.abandoned = true;
-            return self.effects.chores.push(Chore::ReviewWorkers);
-        };
-        self.levels[parent].children -= 1;
-        self.levels.remove(id);
+        if let Some(parent) = self.levels.remove(id).parent {
+            self.levels[parent].children -= 1;
+        }
+    }
+
+    /// Nothing refers to the root any more.
+    pub(crate) fn abandon(&mut self) {
+        self.abandoned = true;
+        self.effects.chores.push(Chore::ReviewWorkers);
     }
 
     pub(crate) fn bound_waiters(&mut self, id: LevelId, limit: Option<usize>) {

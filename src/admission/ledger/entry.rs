@@ -69,16 +69,21 @@ impl State {
 
 impl<J> Entry<J> {
     #[inline]
-    pub(super) fn new(serial: u64, claim: Claim, state: State, anchor: Option<Anchor>) -> Self {
+    pub(super) fn new(
+        serial: u64,
+        claim: Claim,
+        since: Option<Instant>,
+        anchor: Option<Anchor>,
+    ) -> Self {
         Self {
             serial,
             claim,
-            state,
+            state: State::WantsSlot,
             line: None,
             rank: 0,
             ahead: None,
             behind: None,
-            since: None,
+            since,
             rare: None,
             job: None,
             waker: None,

@@ -24,7 +24,7 @@ use self::level::{Level, Levels};
 use self::queue::Queue;
 pub(crate) use self::settle::Pace;
 use super::gate::{Allowance, Traffic};
-use super::{Adaptive, Codel, Effects, LevelId, ROOT};
+use super::{Adaptive, Claim, Codel, Effects, LevelId, ROOT};
 use crate::Stats;
 use crate::telemetry::Reading;
 
@@ -129,7 +129,9 @@ impl<J> Ledger<J> {
     pub(super) fn allowance(&self) -> Option<Allowance> {
         let root = &self.levels[ROOT];
         let open = self.gate_in_demand && !root.closed && !root.paused && !self.is_timed();
-        (open && (root.line.is_empty() || root.may_be_passed())).then(|| Allowance {
+        // With waiters and no free slot, the next thing to happen would only shut it again.
+        let passable = || root.may_be_passed() && root.fits(Claim::PLAIN);
+        (open && (root.line.is_empty() || passable())).then(|| Allowance {
             capacity: root.stats.capacity,
             in_use: root.stats.running,
             passes: (!root.line.is_empty()).then(|| root.passing.passes_left()),

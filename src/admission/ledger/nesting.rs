@@ -33,11 +33,21 @@ impl Nesting {
 
 impl<J> Ledger<J> {
     /// Notes that `holders` wait for a newcomer that has just joined a line, and looks for deadlock.
+    #[inline]
     pub(super) fn block_holders(&mut self, key: Key, holders: Vec<Ticket>) {
+        let home = self.entries[key].claim.level;
+        if !holders.is_empty() {
+            self.note_blocked(key, holders);
+        }
+        if self.levels.path(home).any(|(id, _)| self.is_stuck(id)) {
+            self.settle(Pace::AtOnce);
+        }
+    }
+
+    fn note_blocked(&mut self, key: Key, holders: Vec<Ticket>) {
         let entry = &self.entries[key];
         let (serial, refusable) = (entry.serial, entry.state.is_waiting());
-        let home = entry.claim.level;
-        let mut next = Some(home).filter(|_| !holders.is_empty());
+        let mut next = Some(entry.claim.level);
         while let Some(id) = next {
             for &holder in &holders {
                 let Some(slots) = self.slots_held(holder, id) else { continue };
@@ -54,12 +64,7 @@ impl<J> Ledger<J> {
             }
             next = self.levels[id].parent;
         }
-        if !holders.is_empty() {
-            self.entries[key].rare.get_or_insert_default().blocks = holders;
-        }
-        if self.levels.path(home).any(|(id, _)| self.is_stuck(id)) {
-            self.settle(Pace::AtOnce);
-        }
+        self.entries[key].rare.get_or_insert_default().blocks = holders;
     }
 
     #[inline]

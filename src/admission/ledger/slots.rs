@@ -86,11 +86,12 @@ impl<J> Ledger<J> {
 
     /// Whether a slot for `claim` is more than a count.
     #[inline]
-    pub(super) fn needs_record(&self, claim: Claim) -> bool {
+    fn needs_record(&self, claim: Claim) -> bool {
         claim.level != ROOT || claim.weight != 1 || self.is_timed()
     }
 
     /// The ticket for an entry that has all its slots.
+    #[inline]
     pub(super) fn start_running(&mut self, key: Key) -> Ticket {
         if !self.needs_record(self.entries[key].claim) {
             let ticket = Ticket::counted(self.entries[key].serial);
@@ -136,13 +137,14 @@ impl<J> Ledger<J> {
     }
 
     pub(super) fn close_entry(&mut self, key: Key) {
-        let Entry { waker, anchor, .. } = self.entries.remove(key);
-        if let Some(waker) = waker {
+        let entry = &mut self.entries[key];
+        if let Some(waker) = entry.waker.take() {
             self.effects.chores.push(Chore::DropWaker(waker));
         }
-        if let Some(anchor) = anchor {
+        if let Some(anchor) = entry.anchor.take() {
             self.effects.chores.push(Chore::DropAnchor(anchor));
         }
+        self.entries.remove(key);
     }
 
     #[inline]
