@@ -13,6 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use tokio::sync::Notify;
 
 pub(crate) use self::crew::Roster;
@@ -45,7 +46,7 @@ pub(crate) struct Engine {
     staffing: Staffing,
     panics: PanicSink,
     /// Threads that are taking jobs from the queue to their crews.
-    in_transit: AtomicUsize,
+    in_transit: CachePadded<AtomicUsize>,
     /// Told when a crew's last task ends, and when the pool reopens.
     drained: Notify,
 }
@@ -84,7 +85,7 @@ impl Engine {
             crews,
             staffing,
             panics,
-            in_transit: AtomicUsize::new(0),
+            in_transit: CachePadded::new(AtomicUsize::new(0)),
             drained: Notify::new(),
         });
         // Opens the gate, and reports the capacity.

@@ -80,6 +80,8 @@ pub(crate) struct Origin<'a> {
 pub(crate) struct Job(Option<Pin<Box<Cell>>>);
 
 pin_project! {
+    // The label shares a cache line with the start of the future.
+    #[repr(C)]
     struct Cell {
         label: Label,
         #[pin]

@@ -6,6 +6,8 @@
 use std::cell::RefCell;
 use std::pin::Pin;
 
+use crossbeam_utils::CachePadded;
+
 use super::Cell;
 use crate::base::shim::{Mutex, thread_local};
 
@@ -20,14 +22,14 @@ thread_local! {
 }
 
 pub(crate) struct Spares {
-    depot: Mutex<Vec<Spare>>,
+    depot: CachePadded<Mutex<Vec<Spare>>>,
     limit: usize,
 }
 
 impl Spares {
     /// For a pool that has up to `jobs` jobs at a time.
     pub(crate) fn new(jobs: usize) -> Self {
-        Self { depot: Mutex::default(), limit: jobs.min(MOST_PER_POOL) + MOST_PER_THREAD }
+        Self { depot: CachePadded::default(), limit: jobs.min(MOST_PER_POOL) + MOST_PER_THREAD }
     }
 
     /// Frees the depot, when the pool has less to do than it had.

@@ -112,7 +112,7 @@ impl Crew {
         engine: &Arc<Engine>,
         mut roster: MutexGuard<'_, Roster>,
     ) {
-        let call = roster.call_from(shim::current_task, engine);
+        let call = roster.call_from(shim::current_task(), engine);
         self.publish(roster, engine);
         self.make(engine, call);
     }

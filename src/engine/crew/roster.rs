@@ -26,38 +26,40 @@ pub(in crate::engine) type SeatId = Key;
 pub(in crate::engine) type Sweep = Arc<DropGuard>;
 
 /// The most standbys that one worker calls at a time.
-const WIDEST_FAN_OUT: usize = 128;
+const WIDEST_FAN_OUT: u16 = 128;
 
+/// What changes with every job comes first, so that it shares a cache line with the lock.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Roster {
     /// Jobs that have a slot and no worker yet.
     pub(super) jobs: VecDeque<Job>,
+    pub(super) standbys: usize,
+    /// Jobs that have ended since one was seen to be slow.
+    pub(super) quick_streak: u64,
+    /// How many standbys were last called at once. Back to 0 when a worker runs job after job.
+    pub(super) fan_out: u16,
+    /// A waiter has been woken, and may be about to bring jobs.
+    pub(super) expects_jobs: bool,
+    /// The last call for a worker came from a task, which a wake gets going at once.
+    pub(super) fed_by_task: bool,
+    pub(super) single_threaded: bool,
+    pub(super) runtime_is_dead: bool,
     /// Errands put off by workers that went on to their next job.
     pub(super) owes_settle: bool,
     pub(super) owed_wakes: Vec<Waker>,
 
+    pub(super) sweeps: HashMap<SeatId, Vec<Sweep>>,
     pub(super) seats: Arena<Seat>,
     /// Seats of workers that are not dismissed.
     pub(super) workers: usize,
     /// Oldest first, with the time they went idle.
     pub(super) idle: VecDeque<(SeatId, Instant)>,
-    pub(super) standbys: usize,
     /// The worker last called, and the task whose LIFO slot it may be in.
     pub(super) last_call: Option<(SeatId, TaskId)>,
-
-    /// How many standbys were last called at once. Back to 0 when a worker runs job after job.
-    pub(super) fan_out: usize,
-    /// A waiter has been woken, and may be about to bring jobs.
-    pub(super) expects_jobs: bool,
-    /// Jobs that have ended since one was seen to be slow.
-    pub(super) quick_streak: u64,
-    pub(super) single_threaded: bool,
-
-    pub(super) sweeps: HashMap<SeatId, Vec<Sweep>>,
     pub(super) reaper: Reaper,
     /// The room for jobs and workers that is never given back.
     pub(super) preallocated: usize,
-    pub(super) runtime_is_dead: bool,
     /// The headcount as last reported to metrics.
     pub(super) reported: (usize, usize),
 }
@@ -127,13 +129,10 @@ impl Roster {
 
     /// Calls a worker from a task, which may keep its thread for long, or from outside any task.
     #[inline]
-    pub(super) fn call_from(
-        &mut self,
-        caller: impl FnOnce() -> Option<TaskId>,
-        engine: &Engine,
-    ) -> Option<Call> {
+    pub(super) fn call_from(&mut self, caller: Option<TaskId>, engine: &Engine) -> Option<Call> {
         let (seat, call) = self.call(engine)?;
-        match if self.single_threaded { None } else { caller() } {
+        self.fed_by_task = caller.is_some();
+        match caller.filter(|_| !self.single_threaded) {
             None => self.make_standby(seat),
             Some(caller) => {
                 // A call that schedules a task pushes the caller's earlier one out of the LIFO slot.
@@ -159,7 +158,7 @@ impl Roster {
         }
         let round = left.unwrap_or_else(|| {
             self.fan_out = (self.fan_out * 2).clamp(1, WIDEST_FAN_OUT);
-            self.fan_out
+            self.fan_out.into()
         });
         let (seat, call) = self.call(engine)?;
         self.make_standby(seat);

@@ -106,7 +106,7 @@ impl Roster {
         }
         self.owes_settle |= mem::take(&mut visit.settle);
         let settled = visit.settled.take();
-        self.expects_jobs |= settled == Some(true);
+        self.expects_jobs |= settled == Some(true) && self.fed_by_task;
 
         // A standby settles for all the jobs that end before it comes.
         if self.owes_settle && settled.is_none() && !(from_job && self.is_covered()) {
