@@ -27,11 +27,7 @@ impl Offloaded {
         else {
             unreachable!("a blocking job ends in its first poll")
         };
-        let errand = engine.finish(job, outcome);
-        if errand.settle {
-            engine.settle();
-        }
-        engine.wake(errand.wake);
+        engine.finish_fully(job, outcome);
     }
 }
 

@@ -3,7 +3,9 @@
 mod blocking;
 mod crew;
 mod crews;
+mod errand;
 mod reaper;
+mod shift;
 mod stop;
 mod task;
 mod worker;
@@ -45,6 +47,8 @@ pub(crate) struct Engine {
     crews: Crews,
     staffing: Staffing,
     panics: PanicSink,
+    /// It matters exactly when each slot is freed.
+    is_timed: bool,
     /// Threads that are taking jobs from the queue to their crews.
     in_transit: CachePadded<AtomicUsize>,
     /// Told when a crew's last task ends, and when the pool reopens.
@@ -78,6 +82,7 @@ impl Engine {
     ) -> Arc<Self> {
         let spares = Spares::new(rules.capacity.saturating_add(rules.queue));
         let admission = Admission::new(rules);
+        let is_timed = admission.peek(Ledger::is_timed);
         let engine = Arc::new(Self {
             admission,
             telemetry,
@@ -85,6 +90,7 @@ impl Engine {
             crews,
             staffing,
             panics,
+            is_timed,
             in_transit: CachePadded::new(AtomicUsize::new(0)),
             drained: Notify::new(),
         });
@@ -147,11 +153,19 @@ impl Engine {
     /// A loop, not recursion: each job granted on a dead runtime frees its slot for the next.
     #[inline(never)]
     fn settle(self: &Arc<Self>) {
-        while self.settle_once(Pace::AtOnce).unsettled {}
+        while self.settle_once([], Pace::AtOnce).unsettled {}
     }
 
-    fn settle_once(self: &Arc<Self>, pace: Pace) -> Aftermath {
-        let (owed, aftermath) = self.update_once(|ledger| ledger.settle(pace));
+    /// Frees the slots of `completed` jobs, and settles for one round.
+    fn settle_once(
+        self: &Arc<Self>,
+        completed: impl IntoIterator<Item = Ticket>,
+        pace: Pace,
+    ) -> Aftermath {
+        let (owed, aftermath) = self.update_once(|ledger| {
+            completed.into_iter().for_each(|ticket| _ = ledger.free(ticket, Outcome::Completed));
+            ledger.settle(pace)
+        });
         Aftermath { unsettled: owed || aftermath.unsettled, ..aftermath }
     }
 

@@ -3,23 +3,16 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
+use super::errand::Errand;
 use super::{CrewRef, Engine};
 use crate::admission::{Pace, Ticket, holder};
-use crate::job::{Failure, Job};
+use crate::job::{Failure, Job, Kind};
 use crate::stats::Outcome;
 
 /// An accepted job, and where it is to run.
 pub(crate) struct Queued {
     pub(crate) job: Job,
     pub(crate) crew: CrewRef,
-}
-
-/// What is left to do for a job that has ended.
-#[derive(Default)]
-#[must_use]
-pub(super) struct Errand {
-    pub(super) settle: bool,
-    pub(super) wake: Option<Waker>,
 }
 
 impl Engine {
@@ -64,7 +57,31 @@ impl Engine {
     #[inline(always)]
     pub(super) fn finish(self: &Arc<Self>, job: Job, outcome: Outcome) -> Errand {
         let settle = self.free_at(job.ticket(), outcome, Pace::InRounds);
-        Errand { settle, wake: job.deliver(&self.panics, &self.spares) }
+        Errand { settle, free: None, wake: job.deliver(&self.panics, &self.spares) }
+    }
+
+    /// Like `finish`, but where only the ledger can free the slot and nobody is told that the job
+    /// has ended, that is left as an errand too.
+    #[inline(always)]
+    pub(super) fn finish_lazily(self: &Arc<Self>, job: Job, outcome: Outcome) -> Errand {
+        let ticket = job.ticket();
+        let unobserved = job.label().kind == Kind::Detached && outcome == Outcome::Completed;
+        if ticket.is_plain() || ticket.is_nested() || !unobserved || self.is_timed {
+            return self.finish(job, outcome);
+        }
+        Errand { settle: false, free: Some(ticket), wake: job.deliver(&self.panics, &self.spares) }
+    }
+
+    /// Like `finish`, and does the errand. Returns whether there was one.
+    #[inline(never)]
+    pub(super) fn finish_fully(self: &Arc<Self>, job: Job, outcome: Outcome) -> bool {
+        let errand = self.finish(job, outcome);
+        let any = errand.settle || errand.wake.is_some();
+        if errand.settle {
+            self.settle();
+        }
+        self.wake(errand.wake);
+        any
     }
 
     /// Cancels a job that has a slot. Returns whether the caller must have the ledger settled.

@@ -3,19 +3,14 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use tokio::task::coop;
 
 use super::crew::{Next, Post, SeatId, Visit};
+use super::shift::Shift;
 use super::{blocking, reaper};
 use crate::admission::Pace;
-use crate::base::shim::Stopwatch;
 use crate::job::Job;
-
-/// A worker gives up its thread after this many jobs, or this long.
-const MOST_JOBS: u32 = 128;
-const TIME_SLICE: Duration = Duration::from_micros(50);
 
 /// Three words: with one more, tokio would allocate 256 bytes for the task in place of 128.
 pub(super) struct Worker {
@@ -37,7 +32,7 @@ impl Future for Worker {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
         let Self { post, job: place, seat, dismissed } = self.get_mut();
         let (Post { engine, crew }, seat) = (&**post, *seat);
-        let (mut shift, mut visit) = (Shift::default(), Visit::default());
+        let (mut shift, mut visit) = (Shift::begin(), Visit::default());
         loop {
             let mut roster;
             if let Some(mut job) = place.take() {
@@ -48,12 +43,11 @@ impl Future for Worker {
                     }
                     return Poll::Pending;
                 };
-                let errand = engine.finish(job, outcome);
-                (visit.settle, visit.wake) = (errand.settle, errand.wake);
-                // Another runtime's waiters can't rely on this one being driven any further.
-                if visit.settle && engine.crews.are_many() {
-                    engine.settle();
-                    (visit.settle, visit.must_yield) = (false, true);
+                if engine.crews.are_many() {
+                    // Other runtimes can't rely on this one being driven any further.
+                    visit.must_yield |= engine.finish_fully(job, outcome);
+                } else {
+                    visit.errand = engine.finish_lazily(job, outcome);
                 }
                 shift.end_job(&mut visit);
                 roster = crew.lock();
@@ -68,7 +62,9 @@ impl Future for Worker {
                 roster = crew.lock();
             }
 
-            let _sweeps = roster.take_sweeps(seat);
+            // Dropping a sweep may wake a task.
+            let sweeps = roster.take_sweeps(seat);
+            visit.must_yield |= sweeps.is_some();
             let next = roster.visit(seat, cx.waker(), &mut visit, engine);
             crew.publish(roster, engine);
             match next {
@@ -83,8 +79,9 @@ impl Future for Worker {
                     continue;
                 }
                 Next::Settle => {
-                    let aftermath = engine.settle_once(Pace::InRounds);
-                    (visit.settle, visit.settled) = (aftermath.unsettled, Some(aftermath.woke));
+                    let aftermath = engine.settle_once(visit.taken.frees.drain(..), Pace::InRounds);
+                    (visit.errand.settle, visit.settled) =
+                        (aftermath.unsettled, Some(aftermath.woke));
                     visit.must_yield |= aftermath.woke;
                     continue;
                 }
@@ -92,10 +89,10 @@ impl Future for Worker {
                 Next::IdleAndStartReaper => reaper::spawn(post),
                 Next::Yield | Next::Idle | Next::Leave => {}
             }
-            if !visit.wakes.is_empty() {
-                engine.wake(visit.wakes);
+            if !visit.taken.wakes.is_empty() {
+                engine.wake(visit.taken.wakes);
             }
-            engine.wake(visit.wake);
+            engine.wake(visit.errand.wake);
             if matches!(next, Next::Relay | Next::Yield) {
                 // Unlike `yield_now`, this requeues the worker at once, where it can be stolen.
                 cx.waker().wake_by_ref();
@@ -111,47 +108,14 @@ impl Drop for Worker {
         let Post { engine, crew } = &*self.post;
         // Only a runtime that shuts down drops a worker that was not dismissed.
         if !self.dismissed {
-            if let Some((jobs, wakes)) = crew.update(engine, |roster| roster.abandon()) {
+            if let Some(jobs) = crew.update(engine, |roster| roster.abandon()) {
                 engine.withdraw_jobs_of(crew);
                 jobs.into_iter().for_each(|job| _ = engine.cancel_lazily(job));
-                engine.wake(wakes);
             }
+            crew.do_uncovered_errands(engine);
             _ = self.job.take().map(|job| engine.cancel_lazily(job));
             engine.settle();
         }
         self.post.vacate(self.seat);
-    }
-}
-
-/// The time that one poll of a worker takes. Reading the clock costs as much as a small job, so
-/// it is read ever more rarely, and mostly not at all for a single job.
-#[derive(Default)]
-struct Shift {
-    ended: u32,
-    /// When timing began, and how many jobs had ended by then.
-    timed_from: Option<(Stopwatch, u32)>,
-    /// The value of `ended` at which to read the clock again.
-    next_look: u32,
-}
-
-impl Shift {
-    #[inline]
-    fn start_job(&mut self, visit: &Visit) {
-        if self.timed_from.is_none() && (visit.timed || self.ended >= 2) {
-            self.timed_from = Some((Stopwatch::now(), self.ended));
-            self.next_look = self.ended + if visit.timed { 1 } else { 8 };
-        }
-    }
-
-    #[inline]
-    fn end_job(&mut self, visit: &mut Visit) {
-        self.ended += 1;
-        visit.must_yield |= self.ended >= MOST_JOBS || !coop::has_budget_remaining();
-        if let (true, Some((began, before))) = (self.ended == self.next_look, self.timed_from) {
-            let (elapsed, jobs) = (began.elapsed(), self.ended - before);
-            visit.must_yield |= elapsed >= TIME_SLICE;
-            visit.slow = elapsed >= TIME_SLICE * jobs;
-            self.next_look = self.ended + (4 * jobs).min(32);
-        }
     }
 }

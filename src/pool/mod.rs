@@ -57,7 +57,7 @@ use crate::{ConfigError, Stats};
 /// A job that awaits admission to its own pool gets [`WouldDeadlock`](crate::SubmitError::WouldDeadlock)
 /// when every other slot is held by a job doing the same. This holds at each level, subpools and
 /// keys included, and [`run`](Self::run) and requests count as jobs. Waiting through handles or
-/// other tasks is not detected. For recursive work, use [`queue(usize::MAX)`](Builder::queue) and
+/// other tasks is not detected, nor are jobs of two subpools that await each other's. For recursive work, use [`queue(usize::MAX)`](Builder::queue) and
 /// [`wait_idle`](Self::wait_idle).
 ///
 /// # Runtimes

@@ -68,7 +68,7 @@ impl<J> Ledger<J> {
     pub(crate) fn tune(&mut self, id: LevelId, capacity: usize) {
         let adaptive = self.adaptive.as_mut().filter(|_| id == ROOT);
         self.levels[id].stats.capacity = adaptive.map_or(capacity, |limit| limit.tune(capacity));
-        self.shrinking = self.stats(ROOT).running > self.stats(ROOT).capacity;
+        self.shrinking |= self.stats(ROOT).running > self.stats(ROOT).capacity;
         self.unsettle(id);
         self.settle(Pace::AtOnce);
         self.effects.chores.extend((id == ROOT).then_some(Chore::ReviewWorkers));

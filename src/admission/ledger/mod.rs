@@ -156,7 +156,7 @@ impl<J> Ledger<J> {
 
     /// Whether it matters how long each slot is held.
     #[inline]
-    fn is_timed(&self) -> bool {
+    pub(crate) fn is_timed(&self) -> bool {
         self.is_measured() || self.adaptive.is_some()
     }
 

@@ -6,6 +6,7 @@ mod idle;
 mod roster;
 mod visit;
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
@@ -18,12 +19,25 @@ pub(crate) use self::roster::Roster;
 pub(super) use self::roster::{SeatId, Sweep};
 pub(super) use self::visit::{Next, Visit};
 use super::Engine;
+use super::errand::Errands;
 use super::worker::Worker;
 use crate::Stats;
 use crate::admission::ROOT;
-use crate::base::shim::{self, AtomicBool, Mutex, MutexGuard, Runtime};
+use crate::base::shim::{self, AtomicBool, Mutex, MutexGuard, Runtime, thread_local};
 use crate::job::Job;
+use crate::stats::Outcome;
 use crate::telemetry::Reading;
+
+thread_local! {
+    /// A job has been handed over on this thread, and a worker called for it.
+    static HAS_CALLED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a worker may have been put in this thread's LIFO slot since this was last asked.
+#[inline]
+pub(super) fn take_has_called() -> bool {
+    HAS_CALLED.with(Cell::take)
+}
 
 pub(super) struct Crew {
     pub(super) runtime: Runtime,
@@ -114,6 +128,7 @@ impl Crew {
     ) {
         let call = roster.call_from(shim::current_task(), engine);
         self.publish(roster, engine);
+        HAS_CALLED.with(|has_called| has_called.set(has_called.get() || call.is_some()));
         self.make(engine, call);
     }
 
@@ -121,11 +136,22 @@ impl Crew {
     pub(super) fn reinforce(self: &Arc<Self>, engine: &Arc<Engine>) {
         let mut left = None;
         while left != Some(0) {
-            let Some(call) = self.update(engine, |roster| roster.reinforce(&mut left, engine))
-            else {
-                break;
-            };
-            self.make(engine, Some(call));
+            match self.update(engine, |roster| roster.reinforce(&mut left, engine)) {
+                None if left.is_none() => return self.do_uncovered_errands(engine),
+                None => return,
+                call => self.make(engine, call),
+            }
+        }
+    }
+
+    /// For when no worker can be called, or the runtime has shut down.
+    #[cold]
+    pub(super) fn do_uncovered_errands(&self, engine: &Arc<Engine>) {
+        let errands = self.lock().take_uncovered_errands();
+        if let Some(Errands { frees, wakes, .. }) = errands {
+            frees.into_iter().for_each(|ticket| engine.free(ticket, Outcome::Completed));
+            engine.settle();
+            engine.wake(wakes);
         }
     }
 

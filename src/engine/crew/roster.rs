@@ -18,6 +18,7 @@ use crate::admission::Aborted;
 use crate::base::arena::{Arena, Key};
 use crate::base::shim::{self, TaskId};
 use crate::engine::Engine;
+use crate::engine::errand::Errands;
 use crate::job::Job;
 
 pub(in crate::engine) type SeatId = Key;
@@ -45,9 +46,8 @@ pub(crate) struct Roster {
     pub(super) fed_by_task: bool,
     pub(super) single_threaded: bool,
     pub(super) runtime_is_dead: bool,
-    /// Errands put off by workers that went on to their next job.
-    pub(super) owes_settle: bool,
-    pub(super) owed_wakes: Vec<Waker>,
+    /// Put off by workers that went on to their next job.
+    pub(super) errands: Errands,
 
     pub(super) sweeps: HashMap<SeatId, Vec<Sweep>>,
     pub(super) seats: Arena<Seat>,
@@ -68,8 +68,26 @@ pub(super) struct Seat {
     pub(super) duty: Duty,
     /// `None` while the worker is scheduled and has yet to visit.
     pub(super) waker: Option<Waker>,
-    /// The serial and stamp of the job, while `Busy` or `Blocking`.
-    pub(super) job: (u64, u64),
+    /// While `Busy` or `Blocking`.
+    pub(super) job: JobId,
+}
+
+/// As much of a job as an abort needs to know.
+#[derive(Clone, Copy, Default)]
+pub(super) struct JobId {
+    serial: u64,
+    stamp: u64,
+}
+
+impl JobId {
+    #[inline]
+    pub(super) fn of(job: &Job) -> Self {
+        Self { serial: job.ticket().serial(), stamp: job.label().stamp }
+    }
+
+    fn is_among(self, aborted: &Aborted) -> bool {
+        aborted.covers(self.serial, self.stamp)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -152,7 +170,7 @@ impl Roster {
     /// after another, each round calls twice as many as the last.
     #[inline]
     pub(super) fn reinforce(&mut self, left: &mut Option<usize>, engine: &Engine) -> Option<Call> {
-        let wanted = self.jobs.len().max(self.has_errands().into());
+        let wanted = self.jobs.len().max((!self.errands.is_empty()).into());
         if self.standbys >= wanted || self.runtime_is_dead {
             return None;
         }
@@ -164,11 +182,6 @@ impl Roster {
         self.make_standby(seat);
         *left = Some((round - 1).min(wanted - self.standbys));
         Some(call)
-    }
-
-    #[inline]
-    pub(super) fn has_errands(&self) -> bool {
-        self.owes_settle || !self.owed_wakes.is_empty()
     }
 
     /// When this is false, every waiting job already has a worker coming.
@@ -210,7 +223,7 @@ impl Roster {
 
     fn hire(&mut self, duty: Duty) -> SeatId {
         self.workers += 1;
-        self.seats.insert(Seat { duty, waker: None, job: (0, 0) })
+        self.seats.insert(Seat { duty, waker: None, job: JobId::default() })
     }
 
     /// Takes out the aborted jobs that have no worker, and finds the workers of the others.
@@ -222,17 +235,13 @@ impl Roster {
         let mut unstarted = Vec::new();
         for _ in 0..self.jobs.len() {
             match self.jobs.pop_front() {
-                Some(job) if aborted.covers(job.ticket().serial(), job.label().stamp) => {
-                    unstarted.push(job)
-                }
+                Some(job) if JobId::of(&job).is_among(aborted) => unstarted.push(job),
                 spared => self.jobs.extend(spared),
             }
         }
         let mut wakers = Vec::new();
         for (id, seat) in self.seats.iter() {
-            if matches!(seat.duty, Duty::Busy | Duty::Blocking)
-                && aborted.covers(seat.job.0, seat.job.1)
-            {
+            if matches!(seat.duty, Duty::Busy | Duty::Blocking) && seat.job.is_among(aborted) {
                 if let Some(sweep) = sweep {
                     self.sweeps.entry(id).or_default().push(sweep.clone());
                 }
@@ -255,10 +264,16 @@ impl Roster {
         sweeps
     }
 
-    /// The runtime is shutting down. Returns the work that no worker will come for.
-    pub(in crate::engine) fn abandon(&mut self) -> Option<(VecDeque<Job>, Vec<Waker>)> {
+    /// The errands, if there are any and nobody will come for them.
+    pub(super) fn take_uncovered_errands(&mut self) -> Option<Errands> {
+        let uncovered = !self.errands.is_empty() && (!self.is_covered() || self.runtime_is_dead);
+        uncovered.then(|| mem::take(&mut self.errands))
+    }
+
+    /// The runtime is shutting down. Tells the first to notice which jobs will never get a worker.
+    pub(in crate::engine) fn abandon(&mut self) -> Option<VecDeque<Job>> {
         let first_to_notice = !mem::replace(&mut self.runtime_is_dead, true);
         self.idle.clear();
-        first_to_notice.then(|| (mem::take(&mut self.jobs), mem::take(&mut self.owed_wakes)))
+        first_to_notice.then(|| mem::take(&mut self.jobs))
     }
 }

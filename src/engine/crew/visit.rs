@@ -3,8 +3,9 @@
 use std::mem;
 use std::task::Waker;
 
-use super::roster::{Duty, Roster, Seat, SeatId};
+use super::roster::{Duty, JobId, Roster, Seat, SeatId};
 use crate::engine::Engine;
+use crate::engine::errand::{Errand, Errands};
 use crate::job::{Job, Kind};
 
 /// A task that a job wakes waits in the LIFO slot through the worker's next job. So workers only
@@ -16,12 +17,10 @@ const TIMED_EVERY: u64 = 32;
 /// A worker's side of its visits during one poll.
 #[derive(Default)]
 pub(in crate::engine) struct Visit {
-    /// Its last job has left the ledger to be settled, or its last round of settling has.
-    pub(in crate::engine) settle: bool,
-    /// The receiver of its last job's result, unless the roster takes that errand over.
-    pub(in crate::engine) wake: Option<Waker>,
-    /// Receivers that it takes over from the roster.
-    pub(in crate::engine) wakes: Vec<Waker>,
+    /// Left by its last job, or by its last round of settling.
+    pub(in crate::engine) errand: Errand,
+    /// Those it takes over from the roster.
+    pub(in crate::engine) taken: Errands,
     /// It has to give up its thread before it starts a job.
     pub(in crate::engine) must_yield: bool,
     /// It has just settled the ledger, and woken a waiter if this is `Some(true)`.
@@ -51,15 +50,14 @@ pub(in crate::engine) enum Next {
 
 impl Roster {
     /// The short way for a worker that has ended a job, when it can simply take the next.
-    ///
-    /// Errands wake tasks, after which the worker would have to yield. Putting them off lets it go
-    /// on, and lets one wake cover many jobs.
     #[inline]
     pub(in crate::engine) fn follow_on(&mut self, seat: SeatId, visit: &mut Visit) -> Option<Job> {
         self.quick_streak = if visit.slow { 0 } else { self.quick_streak + 1 };
         visit.must_yield |= self.quick_streak < TRUSTED_STREAK;
-        self.owes_settle |= mem::take(&mut visit.settle);
-        let is_last = self.jobs.len() == 1 && !self.has_errands() && visit.wake.is_none();
+        self.errands.adopt(&mut visit.errand);
+
+        let is_last =
+            self.jobs.len() == 1 && self.errands.is_empty() && visit.errand.wake.is_none();
         if visit.must_yield
             || !(self.is_covered() || self.single_threaded || is_last)
             || !self.sweeps.is_empty()
@@ -67,8 +65,8 @@ impl Roster {
         {
             return None;
         }
-        if let Some(waker) = visit.wake.take() {
-            self.owed_wakes.push(waker);
+        if let Some(waker) = visit.errand.wake.take() {
+            self.errands.wakes.push(waker);
         }
         self.fan_out = 0;
         self.start(seat, visit)
@@ -78,8 +76,8 @@ impl Roster {
     fn start(&mut self, seat: SeatId, visit: &mut Visit) -> Option<Job> {
         let job = self.jobs.pop_front()?;
         let seat = &mut self.seats[seat];
-        (seat.duty, seat.job) = (Duty::Busy, (job.ticket().serial(), job.label().stamp));
-        visit.left_work = !self.is_covered() && (!self.jobs.is_empty() || self.has_errands());
+        (seat.duty, seat.job) = (Duty::Busy, JobId::of(&job));
+        visit.left_work = !self.is_covered() && (!self.jobs.is_empty() || !self.errands.is_empty());
         visit.timed = self.quick_streak < TRUSTED_STREAK || self.quick_streak % TIMED_EVERY == 0;
         Some(job)
     }
@@ -104,31 +102,36 @@ impl Roster {
             Duty::Idle => return self.stay_idle(seat, engine),
             Duty::Dismissed => return Next::Leave,
         }
-        self.owes_settle |= mem::take(&mut visit.settle);
+        self.errands.adopt(&mut visit.errand);
         let settled = visit.settled.take();
+        if settled.is_some() && self.errands.frees.capacity() == 0 {
+            // Empty now, and saves the next job an allocation.
+            mem::swap(&mut self.errands.frees, &mut visit.taken.frees);
+        }
         self.expects_jobs |= settled == Some(true) && self.fed_by_task;
 
         // A standby settles for all the jobs that end before it comes.
-        if self.owes_settle && settled.is_none() && !(from_job && self.is_covered()) {
-            self.owes_settle = false;
+        if self.errands.settle && settled.is_none() && !(from_job && self.is_covered()) {
+            self.errands.settle = false;
+            mem::swap(&mut self.errands.frees, &mut visit.taken.frees);
             self.make_standby(seat);
             return Next::Settle;
         }
-        if !self.owed_wakes.is_empty() {
-            mem::swap(&mut self.owed_wakes, &mut visit.wakes);
+        if !self.errands.wakes.is_empty() {
+            mem::swap(&mut self.errands.wakes, &mut visit.taken.wakes);
         }
-        let wakes_someone = visit.wake.is_some() || !visit.wakes.is_empty();
+        let wakes_someone = visit.errand.wake.is_some() || !visit.taken.wakes.is_empty();
 
         let Some(job) = self.jobs.front() else {
             // Coming back once for jobs that are on their way is cheaper than being called for them.
-            if self.owes_settle || (self.expects_jobs && (from_job || settled == Some(true))) {
+            if self.errands.settle || (self.expects_jobs && (from_job || settled == Some(true))) {
                 self.make_standby(seat);
                 return Next::Yield;
             }
             self.expects_jobs = false;
             return self.go_idle(seat, engine);
         };
-        if visit.must_yield || wakes_someone || (self.owes_settle && !self.is_covered()) {
+        if visit.must_yield || wakes_someone || (self.errands.settle && !self.is_covered()) {
             self.make_standby(seat);
             return Next::Yield;
         }
@@ -148,10 +151,8 @@ impl Roster {
     fn offload(&mut self, seat: SeatId) -> Next {
         self.make_standby(seat);
         let job = self.jobs.pop_front().expect("a job waits");
-        let about = (job.ticket().serial(), job.label().stamp);
-        Next::Offload(
-            job,
-            self.seats.insert(Seat { duty: Duty::Blocking, waker: None, job: about }),
-        )
+        let seat =
+            self.seats.insert(Seat { duty: Duty::Blocking, waker: None, job: JobId::of(&job) });
+        Next::Offload(job, seat)
     }
 }
