@@ -4,6 +4,7 @@ mod blocking;
 mod crew;
 mod crews;
 mod errand;
+mod lookout;
 mod reaper;
 mod shift;
 mod stop;

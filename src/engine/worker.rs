@@ -8,7 +8,7 @@ use tokio::task::coop;
 
 use super::crew::{Next, Post, SeatId, Visit};
 use super::shift::Shift;
-use super::{blocking, reaper};
+use super::{blocking, lookout, reaper};
 use crate::admission::Pace;
 use crate::job::Job;
 
@@ -33,6 +33,7 @@ impl Future for Worker {
         let Self { post, job: place, seat, dismissed } = self.get_mut();
         let (Post { engine, crew }, seat) = (&**post, *seat);
         let (mut shift, mut visit) = (Shift::begin(), Visit::default());
+        visit.resumed = place.is_some();
         loop {
             let mut roster;
             if let Some(mut job) = place.take() {
@@ -88,6 +89,9 @@ impl Future for Worker {
                 Next::Relay => crew.reinforce(engine),
                 Next::IdleAndStartReaper => reaper::spawn(post),
                 Next::Yield | Next::Idle | Next::Leave => {}
+            }
+            if visit.post_lookout {
+                lookout::post(post);
             }
             if !visit.taken.wakes.is_empty() {
                 engine.wake(visit.taken.wakes);

@@ -69,7 +69,9 @@ use crate::{ConfigError, Stats};
 ///
 /// All the jobs of one worker run in one tokio task, so they share its `tokio::task::id()`. A
 /// worker whose recent jobs were quick starts the next without yielding, and a task that one job
-/// has woken may then wait on that thread until the next job's first await.
+/// has woken may then wait on that thread until the next job's first await. While a pool ends
+/// around a million jobs a second or more, it keeps them on one thread, and a job that then blocks holds
+/// up the others for about half a millisecond before they move to another.
 pub struct Pool {
     node: Arc<Node>,
     claim: Claim,

@@ -165,7 +165,9 @@ impl<J> Ledger<J> {
                 queue.passing.missed();
                 break;
             }
-            if pace == Pace::InRounds && !queue.passing.admits_one(&mut round) {
+            if pace == Pace::InRounds
+                && !queue.passing.admits_one(&mut round, queue.limit - queue.used)
+            {
                 return true;
             }
             queue.forget(entry);

@@ -68,8 +68,9 @@ impl<J> Ledger<J> {
                 level.passing.missed();
                 break;
             }
+            let free = level.stats.capacity - level.stats.running;
             let in_rounds = pace == Pace::InRounds && level.line.is_passable();
-            if in_rounds && !level.passing.admits_one(&mut round) {
+            if in_rounds && !level.passing.admits_one(&mut round, free) {
                 return true;
             }
             level.passing.served();

@@ -1,7 +1,7 @@
 //! Lets newcomers go ahead of waiters, but only briefly.
 //!
 //! Waking a waiter costs more than a small job. So when a worker frees many places at once, they
-//! go to one waiter, who may well have jobs enough for all of them. If nobody comes for the rest,
+//! go to one waiter, who may well have jobs enough for all of them. If too few come for the rest,
 //! each further round serves twice as many waiters.
 
 const MOST_PASSES: u32 = 1024;
@@ -34,10 +34,12 @@ impl Passing {
         }
     }
 
-    /// Whether one more waiter is served in this round. `left` starts each round as `None`.
-    pub(crate) fn admits_one(&mut self, left: &mut Option<u32>) -> bool {
+    /// Whether one more waiter is served in this round, with `free` places to fill. `left` starts
+    /// each round as `None`.
+    pub(crate) fn admits_one(&mut self, left: &mut Option<u32>, free: usize) -> bool {
         let places = left.unwrap_or_else(|| {
-            self.round = if self.passes > 0 { 1 } else { self.round.saturating_mul(2).max(1) };
+            let newcomers_keep_up = self.passes as usize > free;
+            self.round = if newcomers_keep_up { 1 } else { self.round.saturating_mul(2).max(1) };
             self.round
         });
         *left = Some(places.saturating_sub(1));

@@ -4,6 +4,7 @@ use std::sync::PoisonError;
 
 pub(crate) use std::sync::MutexGuard;
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+pub(crate) use std::thread::sleep as sleep_thread;
 pub(crate) use std::thread_local;
 /// Measures real time, which a paused tokio clock does not.
 pub(crate) use std::time::Instant as Stopwatch;
@@ -17,6 +18,13 @@ pub(crate) use tokio::time::sleep_until;
 #[inline]
 pub(crate) fn now() -> Instant {
     Instant::now()
+}
+
+pub(crate) fn spawn_thread(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> std::io::Result<()> {
+    std::thread::Builder::new().name(name.to_owned()).spawn(work).map(drop)
 }
 
 /// A mutex without poisoning: no foreign code runs under one.

@@ -4,6 +4,7 @@
 
 mod idle;
 mod roster;
+mod solo;
 mod visit;
 
 use std::cell::Cell;
@@ -56,6 +57,7 @@ pub(super) struct Post {
 impl Crew {
     pub(super) fn new(runtime: Runtime, mut roster: Roster) -> Self {
         roster.single_threaded = runtime.is_single_threaded();
+        roster.is_solo = roster.single_threaded;
         Self {
             runtime,
             staffed: AtomicBool::new(false),
@@ -132,7 +134,8 @@ impl Crew {
         self.make(engine, call);
     }
 
-    /// Calls standbys for the waiting work, on behalf of a worker about to give up its thread.
+    /// Calls standbys for the waiting work, on behalf of a worker about to give up its thread, or
+    /// of the lookout.
     pub(super) fn reinforce(self: &Arc<Self>, engine: &Arc<Engine>) {
         let mut left = None;
         while left != Some(0) {

@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use tokio_util::sync::DropGuard;
 
 use super::idle::Reaper;
+use super::solo::Solo;
 use crate::admission::Aborted;
 use crate::base::arena::{Arena, Key};
 use crate::base::shim::{self, TaskId};
@@ -35,20 +36,27 @@ const WIDEST_FAN_OUT: u16 = 128;
 pub(crate) struct Roster {
     /// Jobs that have a slot and no worker yet.
     pub(super) jobs: VecDeque<Job>,
-    pub(super) standbys: usize,
-    /// Jobs that have ended since one was seen to be slow.
-    pub(super) quick_streak: u64,
+    /// Jobs that workers have ended.
+    pub(super) ended: u64,
+    /// The workers whose duty is `Called`, and those whose duty is `Standby`.
+    pub(super) called: u32,
+    pub(super) standbys: u32,
     /// How many standbys were last called at once. Back to 0 when a worker runs job after job.
     pub(super) fan_out: u16,
     /// A waiter has been woken, and may be about to bring jobs.
     pub(super) expects_jobs: bool,
     /// The last call for a worker came from a task, which a wake gets going at once.
     pub(super) fed_by_task: bool,
-    pub(super) single_threaded: bool,
+    /// One thread does all the work, so a called worker is as good as a standby.
+    pub(super) is_solo: bool,
     pub(super) runtime_is_dead: bool,
     /// Put off by workers that went on to their next job.
     pub(super) errands: Errands,
 
+    /// The value of `ended` when a job was last seen to be slow.
+    pub(super) last_slow: u64,
+    pub(super) single_threaded: bool,
+    pub(super) solo: Solo,
     pub(super) sweeps: HashMap<SeatId, Vec<Sweep>>,
     pub(super) seats: Arena<Seat>,
     /// Seats of workers that are not dismissed.
@@ -142,7 +150,7 @@ impl Roster {
     /// Whether a worker is sure to come for whatever waits.
     #[inline]
     pub(super) fn is_covered(&self) -> bool {
-        self.standbys > 0
+        self.standbys > 0 || (self.is_solo && self.called > 0)
     }
 
     /// Calls a worker from a task, which may keep its thread for long, or from outside any task.
@@ -150,13 +158,13 @@ impl Roster {
     pub(super) fn call_from(&mut self, caller: Option<TaskId>, engine: &Engine) -> Option<Call> {
         let (seat, call) = self.call(engine)?;
         self.fed_by_task = caller.is_some();
-        match caller.filter(|_| !self.single_threaded) {
-            None => self.make_standby(seat),
+        match caller {
+            None => self.promote(seat),
             Some(caller) => {
                 // A call that schedules a task pushes the caller's earlier one out of the LIFO slot.
                 let displaces = !matches!(call, Call::Wake(None));
                 match self.last_call.replace((seat, caller)) {
-                    Some((earlier, by)) if by == caller && displaces => self.make_standby(earlier),
+                    Some((earlier, by)) if by == caller && displaces => self.promote(earlier),
                     _ => {}
                 }
             }
@@ -171,7 +179,7 @@ impl Roster {
     #[inline]
     pub(super) fn reinforce(&mut self, left: &mut Option<usize>, engine: &Engine) -> Option<Call> {
         let wanted = self.jobs.len().max((!self.errands.is_empty()).into());
-        if self.standbys >= wanted || self.runtime_is_dead {
+        if self.standbys as usize >= wanted || self.runtime_is_dead {
             return None;
         }
         let round = left.unwrap_or_else(|| {
@@ -179,8 +187,8 @@ impl Roster {
             self.fan_out.into()
         });
         let (seat, call) = self.call(engine)?;
-        self.make_standby(seat);
-        *left = Some((round - 1).min(wanted - self.standbys));
+        self.promote(seat);
+        *left = Some((round - 1).min(wanted - self.standbys as usize));
         Some(call)
     }
 
@@ -196,6 +204,7 @@ impl Roster {
         if !self.can_call(engine) {
             return None;
         }
+        self.called += 1;
         let idle =
             if engine.staffing.oldest_first { self.idle.pop_front() } else { self.idle.pop_back() };
         let Some((seat, _)) = idle else {
@@ -205,6 +214,13 @@ impl Roster {
         let called = &mut self.seats[seat];
         called.duty = Duty::Called;
         Some((seat, Call::Wake(called.waker.take())))
+    }
+
+    /// A called worker turns out to be stealable.
+    #[inline]
+    fn promote(&mut self, seat: SeatId) {
+        self.called -= 1;
+        self.make_standby(seat);
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::mem;
 use std::task::Waker;
 
 use super::roster::{Duty, JobId, Roster, Seat, SeatId};
+use super::solo::SAMPLE;
 use crate::engine::Engine;
 use crate::engine::errand::{Errand, Errands};
 use crate::job::{Job, Kind};
@@ -29,6 +30,10 @@ pub(in crate::engine) struct Visit {
     pub(in crate::engine) slow: bool,
     /// It has left work uncovered, and must call for standbys if its job suspends.
     pub(in crate::engine) left_work: bool,
+    /// It has ended the job it had when this poll began, and started no other.
+    pub(in crate::engine) resumed: bool,
+    /// The crew should try working solo.
+    pub(in crate::engine) post_lookout: bool,
     /// The job it starts should be timed.
     pub(in crate::engine) timed: bool,
 }
@@ -52,14 +57,20 @@ impl Roster {
     /// The short way for a worker that has ended a job, when it can simply take the next.
     #[inline]
     pub(in crate::engine) fn follow_on(&mut self, seat: SeatId, visit: &mut Visit) -> Option<Job> {
-        self.quick_streak = if visit.slow { 0 } else { self.quick_streak + 1 };
-        visit.must_yield |= self.quick_streak < TRUSTED_STREAK;
+        self.ended += 1;
+        if visit.slow {
+            self.last_slow = self.ended;
+        }
+        if self.ended % SAMPLE == 0 && !self.single_threaded {
+            visit.post_lookout |= self.solo.sample(self.ended);
+        }
+        visit.must_yield |= !self.is_trusted() || visit.post_lookout;
         self.errands.adopt(&mut visit.errand);
 
         let is_last =
             self.jobs.len() == 1 && self.errands.is_empty() && visit.errand.wake.is_none();
         if visit.must_yield
-            || !(self.is_covered() || self.single_threaded || is_last)
+            || !(self.is_covered() || self.is_solo || is_last)
             || !self.sweeps.is_empty()
             || self.jobs.front()?.label().kind == Kind::Blocking
         {
@@ -77,9 +88,15 @@ impl Roster {
         let job = self.jobs.pop_front()?;
         let seat = &mut self.seats[seat];
         (seat.duty, seat.job) = (Duty::Busy, JobId::of(&job));
+        visit.resumed = false;
         visit.left_work = !self.is_covered() && (!self.jobs.is_empty() || !self.errands.is_empty());
-        visit.timed = self.quick_streak < TRUSTED_STREAK || self.quick_streak % TIMED_EVERY == 0;
+        visit.timed = !self.is_trusted() || self.ended % TIMED_EVERY == 0;
         Some(job)
+    }
+
+    #[inline]
+    fn is_trusted(&self) -> bool {
+        self.ended - self.last_slow >= TRUSTED_STREAK
     }
 
     /// The long way, for a worker that has just been polled or could not follow on.
@@ -96,7 +113,10 @@ impl Roster {
         let from_job = own.duty == Duty::Busy;
         match own.duty {
             Duty::Busy | Duty::Blocking => {}
-            Duty::Called => _ = self.last_call.take_if(|(called, _)| *called == seat),
+            Duty::Called => {
+                self.called -= 1;
+                self.last_call.take_if(|(called, _)| *called == seat);
+            }
             Duty::Standby => self.standbys -= 1,
             // A stale wake, or the first poll of a worker that was hired ahead of need.
             Duty::Idle => return self.stay_idle(seat, engine),
@@ -123,8 +143,7 @@ impl Roster {
         let wakes_someone = visit.errand.wake.is_some() || !visit.taken.wakes.is_empty();
 
         let Some(job) = self.jobs.front() else {
-            // Coming back once for jobs that are on their way is cheaper than being called for them.
-            if self.errands.settle || (self.expects_jobs && (from_job || settled == Some(true))) {
+            if self.comes_back(from_job, settled == Some(true), visit.resumed) {
                 self.make_standby(seat);
                 return Next::Yield;
             }
@@ -140,12 +159,24 @@ impl Roster {
         }
         // The job may compute or block, and others wait behind it. Whoever this worker calls runs
         // next on its thread, while the worker itself can be stolen.
-        let uncovered = self.jobs.len() > 1 && !self.is_covered() && !self.single_threaded;
+        let uncovered = self.jobs.len() > 1 && !self.is_covered() && !self.is_solo;
         if uncovered && (from_job || self.can_call(engine)) {
             self.make_standby(seat);
             return Next::Relay;
         }
         self.start(seat, visit).map_or(Next::Yield, Next::Run)
+    }
+
+    /// Whether a worker that finds no job stays on its way, rather than going idle.
+    #[inline]
+    fn comes_back(&self, from_job: bool, woke_waiter: bool, resumed: bool) -> bool {
+        // It would be stolen, and run beside the submitter. That waiter's first job will call it
+        // back, and failing that the lookout does.
+        if self.is_solo && !self.single_threaded && !resumed {
+            return self.errands.settle && !woke_waiter;
+        }
+        // Coming back once for jobs that are on their way is cheaper than being called for them.
+        self.errands.settle || (self.expects_jobs && (from_job || woke_waiter))
     }
 
     fn offload(&mut self, seat: SeatId) -> Next {
