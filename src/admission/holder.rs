@@ -27,7 +27,7 @@ thread_local! {
 }
 
 /// Runs `work` as the holder of `ticket`, and marks the ticket if `work` waits on `pool`.
-#[inline]
+#[inline(always)]
 pub(crate) fn holding<R>(pool: PoolId, ticket: &mut Ticket, work: impl FnOnce() -> R) -> R {
     let has_outer = INNERMOST.with(|innermost| {
         let has_outer = innermost.pool.get() != 0 && push_outer(innermost);

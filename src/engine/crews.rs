@@ -95,7 +95,7 @@ impl Engine {
     ///
     /// Only by spawning a worker can a crew without any tell whether its runtime is alive. So that
     /// a refused caller leaves no task behind, that is not tried if the pool `is_closed()`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn crew_for_caller(
         self: &Arc<Self>,
         is_closed: impl FnOnce() -> bool,

@@ -1,5 +1,6 @@
 //! How long one poll of a worker may go on.
 
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::task::coop;
@@ -47,6 +48,20 @@ impl Shift {
             visit.must_yield |= elapsed >= TIME_SLICE;
             visit.slow = elapsed >= TIME_SLICE * jobs;
             self.next_look = self.ended + (4 * jobs).min(32);
+        }
+    }
+}
+
+/// Lets the task that this worker has woken run next, without rousing another thread.
+///
+/// After three tasks in a row from the LIFO slot, tokio wakes a second thread to steal the next.
+/// It does not if the cooperative budget is spent, and the next task then starts with a full one.
+#[inline(never)]
+pub(super) fn hand_over_thread(cx: &mut Context<'_>) {
+    const TOKIO_BUDGET: usize = 128;
+    for _ in (0..TOKIO_BUDGET).take_while(|_| coop::has_budget_remaining()) {
+        if let Poll::Ready(unit) = coop::poll_proceed(cx) {
+            unit.made_progress();
         }
     }
 }

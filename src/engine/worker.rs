@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use tokio::task::coop;
 
 use super::crew::{Next, Post, SeatId, Visit};
-use super::shift::Shift;
+use super::shift::{self, Shift};
 use super::{blocking, lookout, reaper};
 use crate::admission::Pace;
 use crate::job::Job;
@@ -89,6 +89,9 @@ impl Future for Worker {
                 Next::Relay => crew.reinforce(engine),
                 Next::IdleAndStartReaper => reaper::spawn(post),
                 Next::Yield | Next::Idle | Next::Leave => {}
+            }
+            if visit.hands_over {
+                shift::hand_over_thread(cx);
             }
             if visit.post_lookout {
                 lookout::post(post);

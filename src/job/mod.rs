@@ -185,7 +185,7 @@ impl Job {
     }
 
     /// Delivers the result of a job that has ended. Returns the receiver to wake.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn deliver(mut self, sink: &PanicSink, spares: &Spares) -> Option<Waker> {
         let receiver = match self.label().kind {
             Kind::Detached => None,

@@ -109,7 +109,7 @@ impl Crew {
     }
 
     /// Gives a job to the workers, or back to the caller if their runtime has shut down.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hand_over(self: &Arc<Self>, engine: &Arc<Engine>, job: Job) -> Option<Job> {
         let mut roster = self.lock();
         if roster.runtime_is_dead {

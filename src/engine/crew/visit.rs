@@ -34,6 +34,8 @@ pub(in crate::engine) struct Visit {
     pub(in crate::engine) resumed: bool,
     /// The crew should try working solo.
     pub(in crate::engine) post_lookout: bool,
+    /// It has woken a task that should take over its thread, and is going idle.
+    pub(in crate::engine) hands_over: bool,
     /// The job it starts should be timed.
     pub(in crate::engine) timed: bool,
 }
@@ -83,7 +85,7 @@ impl Roster {
         self.start(seat, visit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn start(&mut self, seat: SeatId, visit: &mut Visit) -> Option<Job> {
         let job = self.jobs.pop_front()?;
         let seat = &mut self.seats[seat];
@@ -92,6 +94,12 @@ impl Roster {
         visit.left_work = !self.is_covered() && (!self.jobs.is_empty() || !self.errands.is_empty());
         visit.timed = !self.is_trusted() || self.ended % TIMED_EVERY == 0;
         Some(job)
+    }
+
+    /// Whether the crew is solo by choice.
+    #[inline]
+    fn has_lookout(&self) -> bool {
+        self.is_solo && !self.single_threaded
     }
 
     #[inline]
@@ -148,6 +156,7 @@ impl Roster {
                 return Next::Yield;
             }
             self.expects_jobs = false;
+            visit.hands_over = self.has_lookout() && (wakes_someone || settled == Some(true));
             return self.go_idle(seat, engine);
         };
         if visit.must_yield || wakes_someone || (self.errands.settle && !self.is_covered()) {
@@ -172,7 +181,7 @@ impl Roster {
     fn comes_back(&self, from_job: bool, woke_waiter: bool, resumed: bool) -> bool {
         // It would be stolen, and run beside the submitter. That waiter's first job will call it
         // back, and failing that the lookout does.
-        if self.is_solo && !self.single_threaded && !resumed {
+        if self.has_lookout() && !resumed {
             return self.errands.settle && !woke_waiter;
         }
         // Coming back once for jobs that are on their way is cheaper than being called for them.
