@@ -55,9 +55,9 @@ pub fn untuned() -> Vec<Workload> {
     chain([
         submit("untuned/ready", ready, shapes()),
         submit("untuned/yield", yielding, shapes()),
-        sized(padded::<18>),
-        sized(padded::<19>),
-        sized(padded::<20>),
+        sized(padded::<15>),
+        sized(padded::<16>),
+        sized(padded::<17>),
         across("untuned/mixed", CALLERS, |_| shared_limiters(Mixed)),
         across("untuned/traced", traced, |_| shared_limiters(InSpan)),
     ])
