@@ -12,7 +12,9 @@ use super::{blocking, lookout, reaper};
 use crate::admission::Pace;
 use crate::job::Job;
 
-/// Three words: with one more, tokio would allocate 256 bytes for the task in place of 128.
+// With more, tokio would allocate 256 bytes for the task in place of 128.
+const _: () = assert!(size_of::<Worker>() <= 24);
+
 pub(super) struct Worker {
     post: Arc<Post>,
     job: Option<Job>,

@@ -77,7 +77,7 @@ pub(crate) struct Origin<'a> {
 
 /// One word, so that it is cheap to pass along. Dropping a job that has not ended delivers
 /// nothing, which is right for a refused one.
-pub(crate) struct Job(Option<Pin<Box<Cell>>>);
+pub(crate) struct Job(Pin<Box<Cell>>);
 
 pin_project! {
     // The label shares a cache line with the start of the future.
@@ -144,17 +144,17 @@ impl Job {
                 fields.staged.set(Some(StackFuture::from_or_box(Staged::new(future, report))));
             }
         }
-        Self(Some(cell))
+        Self(cell)
     }
 
     #[inline]
     pub(crate) fn label(&self) -> &Label {
-        &self.0.as_ref().expect("a job has its cell").label
+        &self.0.label
     }
 
     #[inline]
     pub(crate) fn label_mut(&mut self) -> &mut Label {
-        self.cell().project().label
+        self.0.as_mut().project().label
     }
 
     /// The slot of a job that has one.
@@ -191,30 +191,13 @@ impl Job {
             Kind::Detached => None,
             _ => sink.contain(|| staged::step(self.staged()).into_receiver()).flatten(),
         };
-        sink.contain(|| self.cell().project().staged.set(None));
-        self.0.take().into_iter().for_each(|cell| spares.put(cell));
+        sink.contain(|| self.0.as_mut().project().staged.set(None));
+        spares.put(self.0);
         receiver
     }
 
     #[inline]
-    fn cell(&mut self) -> Pin<&mut Cell> {
-        self.0.as_mut().expect("a job has its cell").as_mut()
-    }
-
-    #[inline]
     fn staged(&mut self) -> Pin<&mut impl Future<Output = Step>> {
-        self.cell().project().staged.as_pin_mut().expect("a job's cell is full")
-    }
-}
-
-impl Drop for Job {
-    #[inline]
-    fn drop(&mut self) {
-        #[inline(never)]
-        fn empty(mut cell: Pin<Box<Cell>>) {
-            cell.as_mut().project().staged.set(None);
-            spares::put_locally(cell);
-        }
-        self.0.take().into_iter().for_each(empty);
+        self.0.as_mut().project().staged.as_pin_mut().expect("a job's cell is full")
     }
 }

@@ -73,11 +73,6 @@ impl Spares {
     }
 }
 
-/// Keeps the cell of a job that no worker ended, if this thread has room.
-pub(super) fn put_locally(spare: Spare) {
-    with_local(|local| local.extend((local.len() < MOST_PER_THREAD).then_some(spare)));
-}
-
 /// `None` while the thread ends.
 #[inline]
 fn with_local<R>(use_spares: impl FnOnce(&mut Vec<Spare>) -> R) -> Option<R> {
