@@ -12,5 +12,6 @@ mod gate;
 mod harness;
 mod sharing;
 mod shortcuts;
+mod solo;
 mod waiters;
 mod workers;

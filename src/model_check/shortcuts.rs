@@ -1,5 +1,7 @@
 //! Workers that go straight from job to job, or linger, against the work they leave to others.
 
+use std::time::Duration;
+
 use super::harness::{Meeting, Model, Suspended, World, block_on};
 use crate::Pool;
 
@@ -93,5 +95,22 @@ fn a_worker_that_a_job_has_called_is_not_shut_in_behind_the_next_job() {
             block_on(world.pool.submit(world.jobs.blocking(&both))).unwrap();
         });
         assert_eq!(world.jobs.ran(), 2);
+    });
+}
+
+#[test]
+fn shutdown_leaves_no_slot_to_be_freed_by_a_later_errand() {
+    Model::of(Pool::builder(2)).preemptions(2).check(|world| {
+        earn_trust(world);
+        let (subpool, meeting) = (world.pool.subpool(1), Meeting::of(2));
+        let running = world.explore(|| {
+            subpool.try_submit(world.jobs.quick()).unwrap();
+            world.pool.try_submit(world.jobs.blocking(&meeting)).unwrap();
+            _ = block_on(subpool.shutdown(Duration::ZERO));
+            let running = subpool.running();
+            meeting.attend();
+            running
+        });
+        assert_eq!(running, 0);
     });
 }

@@ -46,7 +46,7 @@ impl Model {
 
         let mut loom = loom::model::Builder::new();
         loom.preemption_bound.get_or_insert(self.preemptions);
-        loom.max_branches = 10_000;
+        loom.max_branches = 40_000;
         loom.expect_explicit_explore = true;
         loom.check(move || {
             let runtime = Runtime::start(self.threads);

@@ -5,12 +5,14 @@
 //! code under its lock, except to clone or drop a waker, so wakers here are plain `Arc`s.
 
 mod runtime;
+mod thread;
 mod time;
 
 pub(crate) use loom::sync::MutexGuard;
 pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 pub(crate) use self::runtime::{Runtime, RuntimeId, TaskId, current_task};
+pub(crate) use self::thread::{sleep_thread, spawn_thread};
 pub(crate) use self::time::{Stopwatch, advance_clock, now, sleep_until};
 
 /// loom's own macro does not parse `const` blocks, but takes one as a ready-made expression.

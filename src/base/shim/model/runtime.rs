@@ -17,7 +17,7 @@ use loom::thread;
 use super::{Mutex, MutexGuard};
 
 /// Room for the pool's own frames, in words.
-const STACK: usize = 16 * 1024;
+pub(super) const STACK: usize = 16 * 1024;
 
 pub(crate) type RuntimeId = usize;
 pub(crate) type TaskId = usize;
@@ -51,6 +51,9 @@ struct State {
     queue: VecDeque<TaskId>,
     /// By thread.
     lifo_slots: BTreeMap<usize, TaskId>,
+    /// Plain threads that tasks have spawned, and those of them that are awake.
+    threads_spawned: usize,
+    threads_awake: usize,
     shut_down: bool,
 }
 
@@ -62,7 +65,8 @@ struct Task {
 
 impl State {
     fn is_quiet(&self) -> bool {
-        self.tasks.values().all(|task| task.body.is_some() && !task.woken)
+        self.threads_awake == 0
+            && self.tasks.values().all(|task| task.body.is_some() && !task.woken)
     }
 }
 
@@ -118,13 +122,22 @@ impl Runtime {
         runtime
     }
 
-    /// Waits until every task is asleep, and returns how many there are.
+    /// Waits until every task and spawned thread is asleep, and returns how many tasks there are.
     pub(crate) fn quiesce(&self) -> usize {
         let mut state = self.0.state.lock();
         while !state.is_quiet() {
             state = self.0.is_quiet.wait(state).unwrap();
         }
         state.tasks.len()
+    }
+
+    /// The number of tasks spawned so far.
+    pub(crate) fn spawned(&self) -> usize {
+        self.0.state.lock().spawned
+    }
+
+    pub(crate) fn threads_spawned(&self) -> usize {
+        self.0.state.lock().threads_spawned
     }
 
     /// Drops the tasks. One that is being polled is dropped by its thread afterwards.
@@ -137,6 +150,23 @@ impl Runtime {
         drop(state);
         self.0.has_work.notify_all();
         drop(unpolled);
+    }
+
+    pub(super) fn thread_starts(&self) {
+        self.0.state.lock().threads_spawned += 1;
+        self.thread_wakes();
+    }
+
+    pub(super) fn thread_wakes(&self) {
+        self.0.state.lock().threads_awake += 1;
+    }
+
+    pub(super) fn thread_rests(&self) {
+        let mut state = self.0.state.lock();
+        state.threads_awake -= 1;
+        if state.is_quiet() {
+            self.0.is_quiet.notify_all();
+        }
     }
 
     fn enter(&self) {

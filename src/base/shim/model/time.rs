@@ -26,12 +26,16 @@ pub(crate) fn advance_clock(by: Duration) {
     due.into_iter().for_each(|(_, sleeper)| sleeper.wake());
 }
 
+pub(super) fn set_alarm(deadline: Instant, sleeper: Waker) {
+    SLEEPERS.with_borrow_mut(|sleepers| sleepers.push((deadline, sleeper)));
+}
+
 pub(crate) fn sleep_until(deadline: Instant) -> impl Future<Output = ()> {
     poll_fn(move |cx| {
         if deadline <= now() {
             return Poll::Ready(());
         }
-        SLEEPERS.with_borrow_mut(|sleepers| sleepers.push((deadline, cx.waker().clone())));
+        set_alarm(deadline, cx.waker().clone());
         Poll::Pending
     })
 }
