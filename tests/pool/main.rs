@@ -10,6 +10,7 @@ mod builder;
 mod cancel_safety;
 mod closing;
 mod events;
+mod flood;
 mod fn_pool;
 mod group;
 mod handles;

@@ -10,6 +10,9 @@ use std::time::Duration;
 use super::Roster;
 use crate::base::shim::Stopwatch;
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 /// The rate is sampled once in this many jobs.
 pub(super) const SAMPLE: u64 = 128;
 /// Solo is tried if jobs end this often, contention and all.
