@@ -92,21 +92,22 @@ fn a_job_that_blocks_does_not_hold_up_the_one_behind_it() {
 
 #[test]
 fn a_handle_resolves_though_the_next_job_blocks_and_nobody_can_be_called() {
-    model(1).preemptions(1).check(|world| {
+    model(2).preemptions(1).check(|world| {
         go_solo(world);
-        let (meeting, (hold, job)) = (Meeting::of(2), world.jobs.held());
-        let (first, returned) = (world.pool.try_spawn(job).unwrap(), meeting.clone());
-        world.runtime.spawn(async move {
-            first.await.unwrap();
-            returned.attend();
-        });
+        let (subpool, meeting) = (world.pool.subpool(2), Meeting::of(2));
+        let [first, second] = [(); 2].map(|()| subpool.try_reserve().unwrap());
+        world.pool.tune(1).unwrap();
         let next = world.jobs.blocking(&meeting);
         world.explore(|| {
-            drop(hold);
+            world.runtime.spawn(async move {
+                let handle = first.spawn(async {}).unwrap();
+                second.submit(next).unwrap();
+                handle.await.unwrap();
+                meeting.attend();
+            });
             wake_lookout();
-            block_on(world.pool.submit(next)).unwrap();
         });
-        assert_eq!(world.jobs.ran(), 2);
+        assert_eq!(world.jobs.ran(), 1);
     });
 }
 
