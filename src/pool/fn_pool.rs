@@ -3,7 +3,11 @@
 use std::error::Error;
 use std::fmt;
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use pin_project_lite::pin_project;
 
 use super::Pool;
 use super::submit::{IntoJob, Submit};
@@ -35,8 +39,7 @@ impl Pool {
     {
         let function = Arc::new(function);
         let make_job = move |arg, origin: Origin<'_>| {
-            let function = function.clone();
-            Job::new(async move { function(arg).await }, Detached, origin)
+            Job::new(Call::Due { function: function.clone(), arg }, Detached, origin)
         };
         FnPool { pool: self.clone(), make_job: Arc::new(make_job) }
     }
@@ -120,6 +123,35 @@ impl<A> IntoJob for Invocation<'_, A> {
 impl<A> Submit<'_, Invocation<'_, A>> {
     fn refused(&mut self, reason: SubmitError) -> InvokeError<A> {
         InvokeError { reason, arg: self.job.take().expect("a refused job is not taken").arg }
+    }
+}
+
+pin_project! {
+    /// `async { function(arg).await }`, but smaller: that keeps room for the argument beside the future.
+    #[project = PinnedCall]
+    #[project_replace = OwnedCall]
+    enum Call<F, A, Fut> {
+        Due { function: Arc<F>, arg: A },
+        Calling,
+        Made { #[pin] future: Fut },
+    }
+}
+
+impl<F: Fn(A) -> Fut, A, Fut: Future> Future for Call<F, A, Fut> {
+    type Output = Fut::Output;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Fut::Output> {
+        loop {
+            if let PinnedCall::Made { future } = self.as_mut().project() {
+                return future.poll(cx);
+            }
+            let OwnedCall::Due { function, arg } = self.as_mut().project_replace(Self::Calling)
+            else {
+                unreachable!("a job that has panicked is not polled again")
+            };
+            self.set(Self::Made { future: function(arg) });
+        }
     }
 }
 

@@ -36,7 +36,8 @@ impl Pool {
     ///
     /// A job that panics or is aborted yields its [`JobError`], and the stream goes on. If an item
     /// is refused, as when the pool is closed, the stream yields the results of the jobs under way,
-    /// then one [refusal](JobError::refusal), and ends.
+    /// then one [refusal](JobError::refusal), and ends. Inside a job of the same pool, an item is
+    /// refused with `WouldDeadlock` if, when it is pulled, no slot can come free for it.
     ///
     /// # Cancel safety
     ///
