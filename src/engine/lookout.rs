@@ -29,7 +29,10 @@ fn watch(engine: &Weak<Engine>, crew: &Weak<Crew>) -> Option<()> {
         shim::sleep_thread(TICK);
         let crew = crew.upgrade()?;
         if !crew.lock().keep_solo(&mut ended, began.elapsed()) {
-            crew.reinforce(&engine.upgrade()?);
+            let engine = engine.upgrade()?;
+            // A worker hired for errands alone could come after a drain has returned.
+            crew.do_uncovered_errands(&engine);
+            crew.reinforce(&engine);
             return Some(());
         }
     }

@@ -50,10 +50,19 @@ pub(crate) struct Engine {
     panics: PanicSink,
     /// It matters exactly when each slot is freed.
     is_timed: bool,
-    /// Threads that are taking jobs from the queue to their crews.
+    /// Threads that are taking jobs from the queue to their crews, or slots back to the ledger.
     in_transit: CachePadded<AtomicUsize>,
     /// Told when a crew's last task ends, and when the pool reopens.
     drained: Notify,
+}
+
+/// Counts a thread in `Engine::in_transit`.
+struct Transit<'a>(&'a AtomicUsize);
+
+impl Drop for Transit<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Release);
+    }
 }
 
 /// What came of carrying out effects.
@@ -193,11 +202,11 @@ impl Engine {
         }
         let mut effects =
             std::mem::replace(effects, SPARE_EFFECTS.try_with(Cell::take).unwrap_or_default());
-        self.in_transit.fetch_add(1, Relaxed);
+        let transit = self.transit();
         drop(locked);
         effects.readings.drain(..).for_each(|reading| self.report(&reading));
         effects.chores.drain(..).for_each(|chore| self.carry_out(chore, &mut aftermath));
-        self.in_transit.fetch_sub(1, Release);
+        drop(transit);
         if effects.chores.capacity() <= MOST_SPARE_EFFECTS {
             _ = SPARE_EFFECTS.try_with(|spare| spare.set(effects));
         }
@@ -219,6 +228,12 @@ impl Engine {
                 self.crews.all().iter().for_each(|crew| crew.review_workers(self))
             }
         });
+    }
+
+    /// To be called under the lock that the jobs or slots are leaving.
+    fn transit(&self) -> Transit<'_> {
+        self.in_transit.fetch_add(1, Relaxed);
+        Transit(&self.in_transit)
     }
 
     fn report(&self, reading: &Reading) {

@@ -8,6 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::crew::{Crew, Sweep};
 use super::{Engine, Ledger};
 use crate::admission::{Aborted, LevelId, Ticket};
+use crate::stats::Outcome;
 
 impl Engine {
     /// Aborts the jobs accepted so far at `level` and below.
@@ -20,13 +21,22 @@ impl Engine {
 
     /// Waits until the jobs of an abort are gone.
     pub(crate) async fn jobs_gone(self: &Arc<Self>, aborted: &Aborted) {
-        // Jobs on their way from the queue to a crew are in neither, for a few instructions.
-        while self.in_transit.load(Acquire) > 0 {
-            tokio::task::yield_now().await;
-        }
+        self.transit_over().await;
         let gone = CancellationToken::new();
         self.sweep(aborted, Some(&Arc::new(gone.clone().drop_guard())));
         gone.cancelled().await;
+        for crew in self.crews.all() {
+            let frees = crew.lock().take_frees();
+            frees.into_iter().for_each(|ticket| self.free(ticket, Outcome::Completed));
+        }
+        self.transit_over().await;
+    }
+
+    /// Jobs and slots between the ledger and a crew are in neither, for a few instructions.
+    async fn transit_over(&self) {
+        while self.in_transit.load(Acquire) > 0 {
+            tokio::task::yield_now().await;
+        }
     }
 
     /// Cancels the aborted jobs that have no worker, and wakes the workers of the others.

@@ -69,6 +69,7 @@ impl Future for Worker {
             let sweeps = roster.take_sweeps(seat);
             visit.must_yield |= sweeps.is_some();
             let next = roster.visit(seat, cx.waker(), &mut visit, engine);
+            let _transit = (!visit.taken.frees.is_empty()).then(|| engine.transit());
             crew.publish(roster, engine);
             match next {
                 Next::Run(job) => {

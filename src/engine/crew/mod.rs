@@ -150,8 +150,10 @@ impl Crew {
     /// For when no worker can be called, or the runtime has shut down.
     #[cold]
     pub(super) fn do_uncovered_errands(&self, engine: &Arc<Engine>) {
-        let errands = self.lock().take_uncovered_errands();
-        if let Some(Errands { frees, wakes, .. }) = errands {
+        let mut roster = self.lock();
+        if let Some(Errands { frees, wakes, .. }) = roster.take_uncovered_errands() {
+            let _transit = engine.transit();
+            drop(roster);
             frees.into_iter().for_each(|ticket| engine.free(ticket, Outcome::Completed));
             engine.settle();
             engine.wake(wakes);

@@ -15,7 +15,7 @@ use tokio_util::sync::DropGuard;
 
 use super::idle::Reaper;
 use super::solo::Solo;
-use crate::admission::Aborted;
+use crate::admission::{Aborted, Ticket};
 use crate::base::arena::{Arena, Key};
 use crate::base::shim::{self, TaskId};
 use crate::engine::Engine;
@@ -278,6 +278,10 @@ impl Roster {
             self.sweeps.shrink_to_fit();
         }
         sweeps
+    }
+
+    pub(in crate::engine) fn take_frees(&mut self) -> Vec<Ticket> {
+        mem::take(&mut self.errands.frees)
     }
 
     /// The errands, if there are any and nobody will come for them.

@@ -65,6 +65,8 @@ impl Roster {
         }
         if self.ended % SAMPLE == 0 && !self.single_threaded {
             visit.post_lookout |= self.solo.sample(self.ended);
+            // The called worker may be shut in, and the lookout only sees the rate.
+            visit.must_yield |= self.called > 0 && !self.errands.is_empty();
         }
         visit.must_yield |= !self.is_trusted() || visit.post_lookout;
         self.errands.adopt(&mut visit.errand);
