@@ -15,6 +15,7 @@ use clap::Parser;
 use formic::Pool;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
 
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
 
@@ -39,7 +40,9 @@ struct Args {
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let pool = Pool::new(args.max_connections.get());
-    let stop = stop_signal()?;
+    let stop = CancellationToken::new();
+    let signalled = stop.clone();
+    ctrlc::set_handler(move || signalled.cancel())?;
     let listener = TcpListener::bind(args.listen)
         .await
         .with_context(|| format!("cannot listen on {}", args.listen))?;
@@ -48,7 +51,7 @@ async fn main() -> anyhow::Result<()> {
     // The signal drops the accept loop, and the listener with it.
     tokio::select! {
         result = accept_clients(listener, &pool) => result?,
-        () = stop => {}
+        () = stop.cancelled() => {}
     }
 
     pool.shutdown(Duration::from_millis(args.grace_ms)).await.context("clients were cut off")
@@ -99,25 +102,4 @@ async fn echo(mut socket: TcpStream, pool: &Pool) -> io::Result<()> {
         socket.write_all(received).await?;
         between_lines = received.ends_with(b"\n");
     }
-}
-
-/// Catches Ctrl-C and SIGTERM from this call on, not only once the future is polled.
-#[cfg(unix)]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut terminate = signal(SignalKind::terminate())?;
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(windows)]
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let mut ctrl_c = tokio::signal::windows::ctrl_c()?;
-    Ok(async move { _ = ctrl_c.recv().await })
 }
