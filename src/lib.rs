@@ -1,15 +1,54 @@
 //! The task-limiting worker pool for tokio.
+//!
+//! A [`Pool`] limits how many jobs run at once, and runs them on long-lived workers. It stands in
+//! for a `Semaphore` around `tokio::spawn`, without a new task for every job.
+//!
+//! ```
+//! # #[tokio::main] async fn main() -> Result<(), formic::SubmitError> {
+//! let pool = formic::Pool::new(16);
+//! for page in 0..100 {
+//!     pool.submit(async move { println!("fetched page {page}") }).await?;
+//! }
+//! pool.wait_idle().await;
+//! # Ok(()) }
+//! ```
+//!
+//! A *job* is a future given to the pool. A *slot* is the right to run one, and the *capacity* is
+//! the number of slots. A *worker* is a tokio task that runs job after job. A *waiter* is a caller
+//! suspended until it is admitted, and a *queued* job has been accepted and has no slot yet.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run a job and move on | [`submit`](Pool::submit), [`try_submit`](Pool::try_submit), [`with_fn`](Pool::with_fn) |
+//! | Get results | [`spawn`](Pool::spawn), [`group`](Pool::group), [`map`](Pool::map), [`try_for_each`](Pool::try_for_each) |
+//! | Hold a slot yourself | [`run`](Pool::run), [`reserve`](Pool::reserve) |
+//! | Share one capacity | [`subpool`](Pool::subpool), [`keyed`](Pool::keyed), [`with_priority`](Pool::with_priority), [`with_weight`](Pool::with_weight) |
+//! | Survive overload | [`max_waiting`](Builder::max_waiting), [`max_wait`](Builder::max_wait), [`codel`](Builder::codel), [`adaptive`](Builder::adaptive) |
+//! | Stop | [`release`](Pool::release), [`shutdown`](Pool::shutdown), [`abort_all`](Pool::abort_all) |
+//!
+//! # Features
+//!
+//! None is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tower` | `middleware::LimitLayer`, for any tower service |
+//! | `http` | `middleware::HttpLimitLayer`, for axum, tonic and hyper |
+//! | `tonic` | `NamedService` for that layer's service |
+//! | `metrics` | Gauges, totals and histograms through the `metrics` facade |
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-// Each module imports only from those above it.
+// Each group imports only from those above it.
 mod base;
 mod error;
 mod stats;
+
 mod telemetry;
 
 mod admission;
+
 mod job;
 
 mod engine;
@@ -28,3 +67,22 @@ pub use self::error::{ConfigError, ReleaseTimeout, SubmitError};
 pub use self::pool::{Builder, FnPool, InvokeError, Keyed, Permit, Pool};
 pub use self::results::{Group, JobError, JobHandle, TryError};
 pub use self::stats::Stats;
+
+/// Compiles and runs the snippets in the manual.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/recipes.md")]
+    mod recipes {}
+    #[doc = include_str!("../docs/migrating.md")]
+    mod migrating {}
+    #[doc = include_str!("../docs/overload.md")]
+    mod overload {}
+    #[cfg(feature = "http")]
+    #[doc = include_str!("../docs/middleware.md")]
+    mod middleware {}
+    #[cfg(feature = "metrics")]
+    #[doc = include_str!("../docs/metrics.md")]
+    mod metrics {}
+}
