@@ -23,6 +23,11 @@ use crate::stats::Outcome;
 /// What fits in a cell: 128 bytes of the user's future, and room for a small result.
 const INLINE: usize = 152;
 
+/// Such a future is best boxed at once: in a debug build, each wrapper copies it on the stack.
+pub(crate) const fn needs_box<F>() -> bool {
+    size_of::<F>() > INLINE
+}
+
 /// Why a job gave no output.
 pub(crate) enum Failure {
     Cancelled,
@@ -120,8 +125,7 @@ impl Job {
         F: Future<Output: Send> + Send + 'static,
         R: Report<F::Output>,
     {
-        // Boxing first spares a debug build's stack the copies that each wrapper would make.
-        if const { size_of::<F>() > INLINE } {
+        if const { needs_box::<F>() } {
             Self::in_span(Box::pin(future), report, origin)
         } else {
             Self::in_span(future, report, origin)

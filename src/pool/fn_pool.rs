@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 use super::Pool;
 use super::submit::{IntoJob, Submit};
 use crate::SubmitError;
-use crate::job::{Detached, Job, Origin};
+use crate::job::{Detached, Job, Origin, needs_box};
 
 type MakeJob<A> = dyn Fn(A, Origin<'_>) -> Job + Send + Sync;
 
@@ -32,6 +32,19 @@ impl Pool {
     /// ```
     #[doc(alias("PoolWithFunc", "PoolWithFuncGeneric", "NewPoolWithFunc"))]
     pub fn with_fn<A, F, Fut>(&self, function: F) -> FnPool<A>
+    where
+        A: Send + 'static,
+        F: Fn(A) -> Fut + Send + Sync + 'static,
+        Fut: Future<Output = ()> + Send + 'static,
+    {
+        if const { needs_box::<Fut>() } {
+            self.bind(move |arg| Box::pin(function(arg)))
+        } else {
+            self.bind(function)
+        }
+    }
+
+    fn bind<A, F, Fut>(&self, function: F) -> FnPool<A>
     where
         A: Send + 'static,
         F: Fn(A) -> Fut + Send + Sync + 'static,

@@ -263,6 +263,8 @@ fn a_huge_job_runs_and_is_held_once_by_its_caller() {
         let spawn = || held_once(pool.spawn(huge()));
         submit().await.unwrap();
         spawn().await.unwrap().await.unwrap();
-        assert_counts!(pool, accepted: 2, completed: 2);
+        pool.with_fn(|()| huge()).invoke(()).await.unwrap();
+        pool.wait_idle().await;
+        assert_counts!(pool, accepted: 3, completed: 3);
     });
 }
