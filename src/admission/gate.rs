@@ -14,6 +14,9 @@ use crossbeam_utils::CachePadded;
 use super::Ticket;
 use crate::base::shim::AtomicU64;
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 /// Both counters count in twos, leaving the low bit for a flag.
 const ONE: u64 = 2;
 /// On `taken`: ask the ledger.

@@ -10,6 +10,9 @@ use crate::SubmitError;
 use crate::admission::Ticket;
 use crate::base::shim::{AtomicBool, Mutex, Runtime, RuntimeId};
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 pub(crate) struct Crews {
     /// Where jobs from plain threads run.
     home: Option<Runtime>,

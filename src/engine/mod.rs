@@ -29,6 +29,9 @@ use crate::job::{PanicSink, Spares};
 use crate::stats::{Outcome, Stats};
 use crate::telemetry::{Reading, Telemetry};
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 pub(crate) type Ledger = admission::Ledger<Queued>;
 type Chore = admission::Chore<Queued>;
 type Effects = admission::Effects<Queued>;

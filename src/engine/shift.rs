@@ -8,6 +8,9 @@ use tokio::task::coop;
 use super::crew::{Visit, take_has_called};
 use crate::base::shim::Stopwatch;
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 /// A worker gives up its thread after this many jobs, or this long.
 const MOST_JOBS: u32 = 128;
 const TIME_SLICE: Duration = Duration::from_micros(50);

@@ -158,3 +158,16 @@ fn shutdown_does_not_wait_beyond_the_grace_for_what_it_cannot_abort() {
         assert_counts!(pool, running: 2, accepted: 3, cancelled: 1);
     });
 }
+
+#[test]
+fn an_abort_spares_unstarted_jobs_that_are_outside_its_subpool() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let subpool = pool.subpool(1);
+        pool.try_submit(jobs.quick(0)).unwrap();
+        subpool.try_submit(jobs.quick(1)).unwrap();
+        subpool.abort_all();
+        settle().await;
+        assert_eq!(jobs.fates(), [Finished, Discarded]);
+    });
+}

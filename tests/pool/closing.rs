@@ -319,3 +319,18 @@ fn idle_workers_end_with_the_last_handle_and_no_sooner() {
         assert_eq!(alive_tasks(), 0);
     });
 }
+
+#[test]
+fn a_drain_returns_as_soon_as_the_last_worker_and_the_reaper_have_ended() {
+    guarded(|| {
+        // The drain is polled between any two tasks, so it sees them end one by one.
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().start_paused(true).event_interval(1);
+        builder.build().unwrap().block_on(async {
+            let pool = Pool::new(3);
+            assert_full_capacity(&pool).await;
+            assert_eq!(timed(pool.release_timeout(SECOND)).await, (Ok(()), Duration::ZERO));
+            assert_eq!(alive_tasks(), 0);
+        });
+    });
+}

@@ -263,3 +263,63 @@ fn a_waiter_that_outlives_the_job_that_made_it_blocks_no_slot() {
         assert_eq!(nested.answer().await, Ok(()));
     });
 }
+
+#[test]
+fn a_job_is_stuck_until_the_last_of_its_waits_ends() {
+    paused_each([(1, false), (2, true)], async |(given_up, other_waits)| {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let other = nest((Way::Submit, Way::Submit), &pool, jobs.held(0), &pool).await;
+        let mut job = suspended(pool.run(async {
+            let mut waits = vec![suspended(pool.reserve()), suspended(pool.reserve())];
+            waits.drain(..given_up);
+            std::future::pending::<()>().await;
+        }));
+        jobs.finish([0]).await;
+        assert_eq!(other.is_waiting().await, other_waits);
+        assert!(job.poll().is_pending());
+    });
+}
+
+#[test]
+fn a_waiter_that_outlives_the_job_that_made_it_is_not_taken_for_stuck() {
+    paused(async {
+        let pool = Pool::new(2);
+        let (permit, heavy) = (pool.try_reserve().unwrap(), pool.with_weight(2));
+        let mut orphan = heavy.reserve().boxed();
+        pool.run(async { drop(suspended(&mut orphan)) }).await.unwrap();
+        drop(permit);
+        assert!(orphan.await.is_ok());
+    });
+}
+
+/// Maps one item. Gives the refusal, if any.
+fn map_one(pool: &Pool) -> Job<Option<formic::SubmitError>> {
+    let mut results = pool.map(stream::iter([()]), |()| async {}).boxed();
+    Box::pin(async move { results.next().await.unwrap().err()?.refusal() })
+}
+
+#[test]
+fn a_stream_in_a_job_is_refused_only_when_every_other_job_is_stuck() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let streams = [0, 1].map(|id| {
+            let stream = map_one(&pool);
+            pool.try_spawn(jobs.held(id).then(|()| stream)).unwrap()
+        });
+        jobs.finish([0]).await;
+        jobs.finish([1]).await;
+        let [first, second] = streams;
+        assert_eq!((first.await.unwrap(), second.await.unwrap()), (None, Some(WouldDeadlock)));
+    });
+}
+
+#[test]
+fn a_stream_in_the_only_job_may_wait_for_a_paused_pool() {
+    paused_each([false, true], async |in_subpool| {
+        let pool = Pool::new(2);
+        let inner = if in_subpool { pool.subpool(1) } else { pool.with_weight(2) };
+        let job = pool.try_spawn(map_one(&inner)).unwrap();
+        inner.pause();
+        assert!(Caller::start(job).await.is_waiting().await);
+    });
+}

@@ -197,3 +197,12 @@ fn jobs_run_on_a_runtime_without_timers() {
         }
     });
 }
+
+#[test]
+fn a_runtime_that_shuts_down_drops_its_queued_jobs_though_no_slot_comes_free() {
+    let (pool, jobs) = (Pool::builder(1).queue(1).build().unwrap(), Jobs::default());
+    let _slot = pool.try_reserve().unwrap();
+    paused(jobs.hold(&pool, [0]));
+    assert_eq!(jobs.fate(0), Discarded);
+    assert_counts!(pool, running: 1, accepted: 2, cancelled: 1);
+}

@@ -194,3 +194,13 @@ fn a_handle_resolves_though_the_next_job_suspends_the_only_worker_allowed() {
         assert!(first.is_woken());
     });
 }
+
+#[test]
+fn every_handle_is_woken_when_one_worker_runs_job_after_job() {
+    paused(async {
+        let pool = Pool::unbounded();
+        let handles = [(); 300].map(|()| suspended(pool.try_spawn(async {}).unwrap()));
+        settle().await;
+        assert!(handles.iter().all(|handle| handle.is_woken()));
+    });
+}

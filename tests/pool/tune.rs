@@ -128,3 +128,10 @@ fn tuning_a_closed_pool_moves_its_queue_and_leaves_it_closed() {
         assert_eq!(pool.try_submit(async {}), Err(formic::SubmitError::Closed));
     });
 }
+
+#[test]
+fn an_adaptive_range_binds_the_root_and_not_its_subpools() {
+    let pool = Pool::builder(4).adaptive(2..=8).build().unwrap();
+    let tuned = [pool.subpool(4), pool].map(|pool| pool.tune(100).map(|()| pool.capacity()));
+    assert_eq!(tuned.map(Result::unwrap), [100, 8]);
+}

@@ -200,3 +200,16 @@ fn a_stale_wake_is_neither_a_new_job_nor_recent_use() {
         assert_counts!(pool, accepted: 1, completed: 1);
     });
 }
+
+#[test]
+fn the_last_worker_does_not_expire_while_a_job_is_queued() {
+    paused(async {
+        let pool = Pool::builder(1).queue(1).build().unwrap();
+        let worker = next_worker(&pool).await;
+        let slot = pool.try_reserve().unwrap();
+        let queued = pool.try_spawn(async { task::id() }).unwrap();
+        sleep(MINUTE).await;
+        drop(slot);
+        assert_eq!(queued.await.unwrap(), worker);
+    });
+}

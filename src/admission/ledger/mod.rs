@@ -28,6 +28,9 @@ use super::{Adaptive, Claim, Codel, Effects, LevelId, ROOT};
 use crate::Stats;
 use crate::telemetry::Reading;
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 /// The options that admission goes by.
 pub(crate) struct Rules {
     pub(crate) capacity: usize,

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+#[cfg(test)]
+mod tests;
+
 pub(crate) struct Codel {
     target: Duration,
     interval: Duration,

@@ -4,6 +4,9 @@
 //! go to one waiter, who may well have jobs enough for all of them. If too few come for the rest,
 //! each further round serves twice as many waiters.
 
+#[cfg(test)]
+mod tests;
+
 const MOST_PASSES: u32 = 1024;
 
 #[derive(Default)]

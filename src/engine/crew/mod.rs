@@ -29,6 +29,9 @@ use crate::job::Job;
 use crate::stats::Outcome;
 use crate::telemetry::Reading;
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 thread_local! {
     /// A job has been handed over on this thread, and a worker called for it.
     static HAS_CALLED: Cell<bool> = const { Cell::new(false) };

@@ -159,3 +159,12 @@ fn a_paused_subpool_does_not_hold_up_the_parents_line() {
         assert!(inside.is_waiting().await);
     });
 }
+
+#[test]
+fn is_paused_tells_of_a_pause_at_its_own_level_or_above() {
+    let root = Pool::new(1);
+    let child = root.subpool(1);
+    let grandchild = child.subpool(1);
+    child.pause();
+    assert_eq!([&root, &child, &grandchild].map(Pool::is_paused), [false, true, true]);
+}

@@ -116,3 +116,65 @@ fn when_nothing_completes_the_search_sweeps_down_and_then_up() {
     visited.dedup();
     assert_eq!(visited, [16, 6, 1, 2, 4, 8, 16, 32, 64]);
 }
+
+fn point(capacity: usize, latency: f64, error: f64) -> Point {
+    let (load, length) = (capacity, Duration::from_secs(1));
+    let (futile, saturated, steady, heaviest) = (false, true, false, 1);
+    let reading = Reading { latency, error, futile, saturated, load, steady, heaviest, length };
+    Point { capacity, reading }
+}
+
+fn with_step(step: f64) -> Adaptive {
+    Adaptive { step, ..Adaptive::new(1..=1000) }
+}
+
+#[test]
+fn the_least_step_grows_with_the_error_within_bounds() {
+    let least = [0.0, 0.05, 1.0].map(|error| point(10, 0.0, error).min_step());
+    assert_eq!(least, [MIN_STEP, 0.2, CLEAR_STEP]);
+}
+
+#[test]
+fn steps_double_on_a_long_run_and_halve_on_a_turn_or_a_cut() {
+    let mut adaptive = with_step(0.25);
+    let steps = [(); 4].map(|()| {
+        adaptive.speed_up();
+        adaptive.step
+    });
+    assert_eq!(steps, [0.25, 0.25, 0.5, 1.0]);
+    adaptive.turn_back(point(100, 0.0, 0.0));
+    assert_eq!((adaptive.step, adaptive.stay), (0.5, Duration::ZERO));
+    adaptive.baseline = 0.0;
+    assert_eq!((adaptive.cut(point(100, 1.0, 0.0)), adaptive.step), (55, 0.3));
+}
+
+#[test]
+fn the_search_stays_after_turning_back_by_no_more_than_one_job() {
+    let stays = [4, 5].map(|capacity| {
+        let mut adaptive = with_step(0.5);
+        adaptive.turn_back(point(capacity, 0.0, 0.0));
+        adaptive.stay.as_secs()
+    });
+    assert_eq!(stays, [4, 0]);
+}
+
+#[test]
+fn a_full_pool_that_starts_with_long_holds_is_cut_once() {
+    let mut pool = FullPool::new(640, 1..=1000);
+    let capacities = [1, 2, 2].map(|seconds| {
+        pool.give_back(Duration::ZERO, Duration::from_secs(seconds), true);
+        pool.capacity
+    });
+    assert_eq!(capacities, [640, 80, 80]);
+}
+
+#[test]
+fn a_trial_is_undone_if_a_clear_step_down_leaves_the_latency_as_it_was() {
+    let undone = [50, 95].map(|capacity| {
+        let last = Some(point(100, 0.0, 0.0));
+        let mut adaptive = Adaptive { last, before_trial: Some(500), ..with_step(0.1) };
+        let next = adaptive.search(point(capacity, 0.0, 0.0));
+        (next == 500, adaptive.last.unwrap().capacity)
+    });
+    assert_eq!(undone, [(true, 500), (false, 95)]);
+}

@@ -6,6 +6,9 @@ use tokio::time::Instant;
 
 use super::Sample;
 
+#[cfg(test)]
+mod tests;
+
 /// Fewer samples than this say too little about their own spread.
 const MIN_SAMPLES: f64 = 10.0;
 /// A shorter window would take every scheduling hiccup for a trend.
