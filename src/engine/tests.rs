@@ -114,3 +114,37 @@ fn finishing_fully_tells_whether_anyone_may_have_been_woken() {
         assert!(idle.is_none_or(|idle| idle.is_cancelled()));
     }
 }
+
+#[test]
+fn a_worker_that_frees_in_the_ledger_is_left_to_settle_it_if_anyone_waits() {
+    let engine = engine(9);
+    let free = |ticket| engine.free_at(ticket, Outcome::Cancelled, Pace::InRounds);
+    let [first, last] = [(); 2].map(|()| slot(&engine, Claim::PLAIN));
+    assert!(!free(first));
+    let idle = engine.update(|ledger| ledger.on_idle(ROOT)).unwrap();
+    assert!(free(last) && !idle.is_cancelled());
+}
+
+#[test]
+fn the_slot_of_a_job_granted_on_a_dead_runtime_is_passed_on() {
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let (engine, crew) = runtime.block_on(async { losing_its_worker() });
+    drop(runtime);
+    queue(&engine, &crew);
+    let idle = engine.update(|ledger| ledger.on_idle(ROOT)).unwrap();
+    assert!(engine.admission.gate.free());
+    engine.settle();
+    assert!(idle.is_cancelled());
+}
+
+#[test]
+fn a_buffer_of_effects_is_kept_unless_it_is_very_long() {
+    let kept = [MOST_SPARE_EFFECTS, MOST_SPARE_EFFECTS + 1].map(|chores| {
+        let engine = engine(1);
+        let mut locked = engine.admission.lock();
+        locked.publish().chores = (0..chores).map(|_| Chore::ReviewWorkers).collect();
+        engine.unlock(locked);
+        SPARE_EFFECTS.take().chores.capacity()
+    });
+    assert_eq!(kept, [MOST_SPARE_EFFECTS, 0]);
+}

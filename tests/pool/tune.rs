@@ -135,3 +135,15 @@ fn an_adaptive_range_binds_the_root_and_not_its_subpools() {
     let tuned = [pool.subpool(4), pool].map(|pool| pool.tune(100).map(|()| pool.capacity()));
     assert_eq!(tuned.map(Result::unwrap), [100, 8]);
 }
+
+#[test]
+fn a_refusal_tells_an_adaptive_pool_that_it_is_saturated_and_a_subpools_does_not() {
+    paused_each([(1, 16), (16, 2)], async |(subpool_size, capacity)| {
+        let pool = Pool::builder(16).adaptive(1..=64).build().unwrap();
+        let subpool = pool.subpool(subpool_size);
+        let mut slots = Vec::from_iter(std::iter::from_fn(|| subpool.try_reserve().ok()));
+        tokio::time::sleep(2 * SECOND).await;
+        slots.pop();
+        assert_eq!(pool.capacity(), capacity);
+    });
+}

@@ -178,3 +178,32 @@ fn a_trial_is_undone_if_a_clear_step_down_leaves_the_latency_as_it_was() {
     });
     assert_eq!(undone, [(true, 500), (false, 95)]);
 }
+
+#[test]
+fn a_slow_pool_with_room_starts_a_trial_unless_its_load_is_at_the_bottom_of_the_range() {
+    let watched = [10, 20].map(|load| {
+        let mut adaptive = Adaptive { baseline: 0.0, ..Adaptive::new(10..=1000) };
+        let next = adaptive.watch(Point { capacity: 100, ..point(load, 1.0, 0.0) });
+        assert_eq!(adaptive.run + 1, RUN_TO_SPEED_UP);
+        next
+    });
+    assert_eq!(watched, [100, 13]);
+}
+
+#[test]
+fn a_sweep_turns_down_at_the_top_of_the_range() {
+    let mut top = point(1000, 0.0, 0.0);
+    top.reading.futile = true;
+    assert!(with_step(0.1).sweep(top, top) < 1000);
+}
+
+#[test]
+fn only_readings_in_which_jobs_complete_set_the_baseline() {
+    for completed in [false, true] {
+        let (mut pool, hold) = (FullPool::new(4, 2..=4), Duration::from_millis(50));
+        while pool.adaptive.readings == 0 {
+            pool.give_back(hold, hold, completed);
+        }
+        assert_eq!(pool.adaptive.baseline.is_finite(), completed);
+    }
+}

@@ -1,7 +1,13 @@
 //! Who is called for waiting work, and who is relied on.
 
+use std::time::Duration;
+
 use super::*;
+use crate::admission::ROOT;
 use crate::base::shim::TaskId;
+use crate::engine::crew::Post;
+use crate::engine::errand::Errand;
+use crate::engine::lookout;
 
 fn task_ids() -> [TaskId; 2] {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
@@ -130,6 +136,37 @@ fn an_abort_takes_out_its_unstarted_jobs_and_wakes_only_busy_workers() {
     rig.idle(1);
     rig.push(3);
     rig.roster.jobs[1].label_mut().stamp = 1;
-    let (unstarted, workers) = rig.roster.abort(&rig.engine.abort(crate::admission::ROOT), None);
+    let (unstarted, workers) = rig.roster.abort(&rig.engine.abort(ROOT), None);
     assert_eq!((unstarted.len(), rig.roster.jobs.len(), workers.len()), (2, 1, 1));
+}
+
+#[test]
+fn a_round_ends_with_the_last_standby_that_is_wanted() {
+    let (mut rig, mut left) = (Rig::new(8), Some(5));
+    rig.push(1);
+    rig.roster.reinforce(&mut left, &rig.engine);
+    assert_eq!(left, Some(0));
+}
+
+#[tokio::test]
+async fn the_end_of_an_abort_frees_the_slots_that_were_left_as_errands() {
+    let engine = engine(1);
+    let crew = engine.crew_for_caller(|| false).unwrap();
+    engine.crews.get(&crew).lock().errands.frees.extend(engine.admission.gate.take());
+    assert_eq!(engine.stats(ROOT).running, 1);
+    engine.jobs_gone(&engine.abort(ROOT)).await;
+    assert_eq!(engine.stats(ROOT).running, 0);
+}
+
+#[tokio::test]
+async fn the_lookout_does_the_errands_of_a_crew_that_ends_no_job() {
+    let engine = engine(1);
+    let crew = engine.crews.get(&engine.crew_for_caller(|| false).unwrap()).clone();
+    // The first worker goes idle before there is anything to do.
+    tokio::task::yield_now().await;
+    let mut errand = Errand { free: engine.admission.gate.take(), ..Errand::default() };
+    crew.lock().errands.adopt(&mut errand);
+    let idle = engine.update(|ledger| ledger.on_idle(ROOT)).unwrap();
+    lookout::post(&Post { engine, crew });
+    tokio::time::timeout(Duration::from_secs(10), idle.cancelled()).await.unwrap();
 }

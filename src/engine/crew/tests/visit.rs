@@ -1,7 +1,9 @@
 //! What a worker is told to do next. Most wrong answers would cost only time, or only on threads.
 
 use super::*;
+use crate::engine::crew::solo::SAMPLE;
 use crate::engine::errand::Errand;
+use crate::job::Kind;
 
 /// A crew whose quick jobs have earned trust, its one busy worker, and `jobs` that wait.
 fn trusted(jobs: usize) -> (Rig, SeatId) {
@@ -175,4 +177,46 @@ fn a_solo_worker_hands_its_thread_to_a_task_it_woke_unless_its_job_had_suspended
     let ((mut rig, seat), mut visit) = (trusted(0), owing_wake());
     rig.visit(seat, &mut visit);
     assert!(!visit.hands_over);
+}
+
+#[test]
+fn a_worker_never_follows_on_to_a_blocking_job() {
+    let (mut rig, seat) = trusted(1);
+    rig.roster.jobs[0].label_mut().kind = Kind::Blocking;
+    assert!(rig.roster.follow_on(seat, &mut Visit::default()).is_none());
+}
+
+#[test]
+fn a_slot_left_to_be_freed_while_a_worker_settles_is_kept() {
+    let (mut rig, seat) = trusted(0);
+    rig.roster.errands.frees = vec![rig.ticket()];
+    rig.visit(seat, &mut Visit { settled: Some(false), ..Visit::default() });
+    assert_eq!(rig.roster.errands.frees.len(), 1);
+}
+
+#[test]
+fn at_each_sample_a_solo_worker_yields_if_errands_wait_for_a_worker_that_may_be_shut_in() {
+    let yields = |ended, called, settle, single_threaded| {
+        let (mut rig, seat) = trusted(1);
+        let roster = &mut rig.roster;
+        (roster.is_solo, roster.single_threaded) = (true, single_threaded);
+        (roster.ended, roster.called, roster.errands.settle) = (ended, called, settle);
+        roster.follow_on(seat, &mut Visit::default()).is_none()
+    };
+    assert!(yields(SAMPLE - 1, 1, true, false));
+    assert!(!yields(SAMPLE, 1, true, false));
+    assert!(!yields(SAMPLE - 1, 0, true, false));
+    assert!(!yields(SAMPLE - 1, 1, false, false));
+    assert!(!yields(SAMPLE - 1, 1, true, true));
+}
+
+#[test]
+fn samples_that_come_back_to_back_ask_for_a_lookout() {
+    let (mut rig, seat) = trusted(0);
+    let mut visit = Visit::default();
+    for _ in 0..1000 {
+        rig.roster.ended += SAMPLE - 1 - rig.roster.ended % SAMPLE;
+        rig.roster.follow_on(seat, &mut visit);
+    }
+    assert!(visit.post_lookout);
 }
