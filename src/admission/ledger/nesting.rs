@@ -127,10 +127,7 @@ impl<J> Ledger<J> {
                     holders.iter().filter(is_new).filter_map(|&holder| self.slots_held(holder, id));
                 let blocked = nesting.map_or(0, |nesting| nesting.slots) + new.sum::<usize>();
                 let held_up = !level.fits(claim) || level.line.precedes(claim.priority);
-                blocked > 0
-                    && blocked == level.stats.running
-                    && held_up
-                    && !self.levels.is_paused(id)
+                blocked == level.stats.running && held_up && !self.levels.is_paused(id)
             })
     }
 

@@ -143,8 +143,7 @@ impl Crew {
         let mut left = None;
         while left != Some(0) {
             match self.update(engine, |roster| roster.reinforce(&mut left, engine)) {
-                None if left.is_none() => return self.do_uncovered_errands(engine),
-                None => return,
+                None => return self.do_uncovered_errands(engine),
                 call => self.make(engine, call),
             }
         }
