@@ -4,7 +4,7 @@ use std::error::Error;
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
@@ -88,7 +88,7 @@ impl<A> FnPool<A> {
     #[inline]
     pub fn try_invoke(&self, arg: A) -> Result<(), InvokeError<A>> {
         if let Err(reason) = self.pool.refuse_job_at_gate() {
-            return Err(InvokeError { reason, arg });
+            return Err(InvokeError::new(reason, arg));
         }
         let mut submit = self.prepare(arg);
         submit.now().map(drop).map_err(|reason| submit.refused(reason))
@@ -135,7 +135,7 @@ impl<A> IntoJob for Invocation<'_, A> {
 
 impl<A> Submit<'_, Invocation<'_, A>> {
     fn refused(&mut self, reason: SubmitError) -> InvokeError<A> {
-        InvokeError { reason, arg: self.job.take().expect("a refused job is not taken").arg }
+        InvokeError::new(reason, self.job.take().expect("a refused job is not taken").arg)
     }
 }
 
@@ -171,10 +171,15 @@ impl<F: Fn(A) -> Fut, A, Fut: Future> Future for Call<F, A, Fut> {
 /// A refused [`invoke`](FnPool::invoke), with the argument that was not used.
 pub struct InvokeError<A> {
     reason: SubmitError,
-    arg: A,
+    /// The mutex only makes it `Sync`, which `?` needs for `anyhow::Error` and boxed errors.
+    arg: Mutex<A>,
 }
 
 impl<A> InvokeError<A> {
+    fn new(reason: SubmitError, arg: A) -> Self {
+        Self { reason, arg: Mutex::new(arg) }
+    }
+
     /// Why the call was refused.
     pub fn reason(&self) -> SubmitError {
         self.reason
@@ -182,7 +187,7 @@ impl<A> InvokeError<A> {
 
     /// The argument.
     pub fn into_inner(self) -> A {
-        self.arg
+        self.arg.into_inner().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -63,7 +63,7 @@ macro_rules! every_call {
             pool.run(not_sync()).await?;
             pool.reserve().await?.submit(job())?;
             pool.try_reserve()?.spawn(not_sync())?.await?;
-            pool.with_fn(move |()| job()).invoke(()).await?;
+            pool.with_fn(move |_| job()).invoke(Awkward::default()).await?;
 
             let mut group = pool.group();
             group.spawn(not_sync()).await?;
