@@ -169,6 +169,13 @@ impl Engine {
         while self.settle_once([], Pace::AtOnce).unsettled {}
     }
 
+    /// Frees the slots that workers put off freeing, under one lock, and settles.
+    fn settle_after(self: &Arc<Self>, completed: Vec<Ticket>) {
+        if self.settle_once(completed, Pace::AtOnce).unsettled {
+            self.settle();
+        }
+    }
+
     /// Frees the slots of `completed` jobs, and settles for one round.
     fn settle_once(
         self: &Arc<Self>,

@@ -8,7 +8,6 @@ use tokio_util::sync::CancellationToken;
 use super::crew::{Crew, Sweep};
 use super::{Engine, Ledger};
 use crate::admission::{Aborted, LevelId, Ticket};
-use crate::stats::Outcome;
 
 impl Engine {
     /// Aborts the jobs accepted so far at `level` and below.
@@ -27,7 +26,7 @@ impl Engine {
         gone.cancelled().await;
         for crew in self.crews.all() {
             let frees = crew.lock().take_frees();
-            frees.into_iter().for_each(|ticket| self.free(ticket, Outcome::Completed));
+            self.settle_after(frees);
         }
         self.transit_over().await;
     }

@@ -9,7 +9,7 @@ use super::Pool;
 use crate::SubmitError;
 use crate::admission::{Answer, Patience, Ticket, Want};
 use crate::base::shim::Runtime;
-use crate::engine::{Ledger, Queued};
+use crate::engine::Queued;
 
 /// A caller's place in line, if it has one. Its owner must call [`Pool::leave`] when dropped.
 #[derive(Default)]
@@ -48,7 +48,7 @@ impl Pool {
     #[inline]
     pub(super) fn refuse_at_gate(&self) -> Result<(), SubmitError> {
         if self.claim.is_plain() && self.engine().admission.gate.refuse_if_full() {
-            return Err(self.announce(SubmitError::Overload));
+            return Err(self.engine().telemetry.refused(SubmitError::Overload));
         }
         Ok(())
     }
@@ -85,7 +85,7 @@ impl Pool {
             }
             Ok(Answer::Granted(ticket)) => Ok(Admitted::Granted(ticket)),
             Ok(Answer::Queued(ticket)) => Ok(Admitted::Queued(ticket)),
-            Err(reason) => Err(self.announce(reason)),
+            Err(reason) => Err(engine.telemetry.refused(reason)),
         };
         place.alarm = None;
         Poll::Ready(result)
@@ -126,15 +126,8 @@ impl Pool {
     #[cold]
     pub(super) fn refuse(&self, place: &mut Place, reason: SubmitError) -> SubmitError {
         self.leave(place);
-        self.announce(
-            self.engine().update(|ledger: &mut Ledger| ledger.refuse(self.claim.level, reason)),
-        )
-    }
-
-    #[inline]
-    fn announce(&self, reason: SubmitError) -> SubmitError {
-        self.engine().telemetry.refused(reason);
-        reason
+        let engine = self.engine();
+        engine.telemetry.refused(engine.update(|ledger| ledger.refuse(self.claim.level, reason)))
     }
 }
 

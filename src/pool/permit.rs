@@ -92,8 +92,7 @@ impl Permit {
         let Ok(crew) = engine.crew_for_caller(|| false) else {
             let reason =
                 engine.update(|ledger| ledger.reject(self.node.level, SubmitError::NoRuntime));
-            engine.telemetry.refused(reason);
-            return Err(reason);
+            return Err(engine.telemetry.refused(reason));
         };
         job.label_mut().stamp = engine.admission.notices.aborts();
         engine.start(Queued { job, crew }, self.ticket.take().expect("a permit is used once"));

@@ -53,12 +53,14 @@ impl Telemetry {
         }
     }
 
+    /// Reports a refusal, and passes its reason on.
     #[inline]
-    pub(crate) fn refused(&self, reason: SubmitError) {
+    pub(crate) fn refused(&self, reason: SubmitError) -> SubmitError {
         tracing::debug!(pool = self.name(), ?reason, "refused");
         #[cfg(feature = "metrics")]
         if let Some(meters) = &self.meters {
             meters.count_refusal(reason);
         }
+        reason
     }
 }

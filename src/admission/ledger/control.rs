@@ -151,8 +151,7 @@ impl<J> Ledger<J> {
 
     /// Whether the job that holds `ticket` was aborted after it got `stamp`.
     pub(crate) fn is_aborted(&self, ticket: Ticket, stamp: u64) -> bool {
-        let home = ticket.entry().map_or(ROOT, |key| self.entries[key].claim.level);
-        self.levels.path(home).any(|(_, level)| level.aborted_at > stamp)
+        self.levels.path(self.home_of(ticket)).any(|(_, level)| level.aborted_at > stamp)
     }
 
     fn entries_within(&self, top: LevelId, wanted: impl Fn(State) -> bool) -> Vec<Key> {

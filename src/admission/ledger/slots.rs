@@ -34,7 +34,7 @@ impl<J> Ledger<J> {
     /// Frees the slots of accepted work. Returns whether the caller must have the ledger settled.
     #[must_use]
     pub(crate) fn free(&mut self, ticket: Ticket, outcome: Outcome) -> bool {
-        let home = ticket.entry().map_or(ROOT, |key| self.entries[key].claim.level);
+        let home = self.home_of(ticket);
         if ticket.is_nested() {
             self.forget_holder(ticket, home);
         }
@@ -51,6 +51,12 @@ impl<J> Ledger<J> {
             }
         }
         !self.unsettled.is_empty()
+    }
+
+    /// The level at which the slot of `ticket` was claimed.
+    #[inline]
+    pub(super) fn home_of(&self, ticket: Ticket) -> LevelId {
+        ticket.entry().map_or(ROOT, |key| self.entries[key].claim.level)
     }
 
     /// Takes the entry's slots from `next` upwards, until a level makes it stand in line.

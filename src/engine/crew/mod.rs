@@ -26,7 +26,6 @@ use crate::Stats;
 use crate::admission::ROOT;
 use crate::base::shim::{self, AtomicBool, Mutex, MutexGuard, Runtime, thread_local};
 use crate::job::Job;
-use crate::stats::Outcome;
 use crate::telemetry::Reading;
 
 #[cfg(all(test, not(formic_loom)))]
@@ -156,8 +155,7 @@ impl Crew {
         if let Some(Errands { frees, wakes, .. }) = roster.take_uncovered_errands() {
             let _transit = engine.transit();
             drop(roster);
-            frees.into_iter().for_each(|ticket| engine.free(ticket, Outcome::Completed));
-            engine.settle();
+            engine.settle_after(frees);
             engine.wake(wakes);
         }
     }
