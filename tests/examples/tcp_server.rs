@@ -1,44 +1,16 @@
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{SocketAddr, TcpStream};
-use std::process::{Child, ChildStderr, Command, Stdio};
+use std::io::Read;
 use std::sync::LazyLock;
-use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
 use crate::example::{Example, stderr};
+use crate::server::{Client, Server, next_line};
 
 static TCP_SERVER: LazyLock<Example> = LazyLock::new(|| Example::build("tcp_server"));
-
-const HUNG: Duration = Duration::from_secs(30);
-
-struct Server {
-    process: Child,
-    log: BufReader<ChildStderr>,
-    address: SocketAddr,
-}
 
 impl Server {
     fn start(options: &[&str]) -> Self {
         Self::spawn(TCP_SERVER.command().args(options))
-    }
-
-    fn spawn(command: &mut Command) -> Self {
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut process = command.arg("--listen=127.0.0.1:0").spawn().unwrap();
-        let banner = next_line(&mut BufReader::new(process.stdout.as_mut().unwrap()));
-        let address = banner.strip_prefix("listening on ").unwrap().trim_end();
-        Self {
-            log: BufReader::new(process.stderr.take().unwrap()),
-            address: address.parse().unwrap(),
-            process,
-        }
-    }
-
-    fn connect(&self) -> Client {
-        let socket = TcpStream::connect(self.address).unwrap();
-        socket.set_read_timeout(Some(HUNG)).unwrap();
-        Client(BufReader::new(socket))
     }
 
     #[track_caller]
@@ -47,30 +19,9 @@ impl Server {
         assert_eq!(client.line(), "ready\n");
         client
     }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
-    }
-
-    fn exit_code(&mut self) -> Option<i32> {
-        self.process.wait().unwrap().code()
-    }
 }
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().unwrap();
-        self.exit_code();
-    }
-}
-
-struct Client(BufReader<TcpStream>);
 
 impl Client {
-    fn send(&mut self, text: &str) {
-        self.0.get_mut().write_all(text.as_bytes()).unwrap();
-    }
-
     #[track_caller]
     fn assert_echoes(&mut self, text: &str) {
         self.send(text);
@@ -78,21 +29,6 @@ impl Client {
         self.0.read_exact(&mut echo).unwrap();
         assert_eq!(echo, text.as_bytes());
     }
-
-    fn line(&mut self) -> String {
-        next_line(&mut self.0)
-    }
-
-    /// All that the server sends before it hangs up.
-    fn rest(self) -> String {
-        std::io::read_to_string(self.0).unwrap()
-    }
-}
-
-fn next_line(reader: &mut impl BufRead) -> String {
-    let mut line = String::new();
-    reader.read_line(&mut line).unwrap();
-    line
 }
 
 #[test]
