@@ -89,7 +89,7 @@ fn job_allocations(label: &str, job: impl MakeJob) {
             let shape = Shape::BASE.jobs(CALLS);
             let calls = shape.call(&limiter, |limiter, indices| async move {
                 for index in indices {
-                    limiter.accept(job(index)).await;
+                    limiter.accept(move || job(index)).await;
                 }
             });
             calls.await;
@@ -131,7 +131,7 @@ fn suspended(label: &str, job: impl MakeJob) {
     async fn fill(limiter: &impl Limiter, job: impl MakeJob) -> f64 {
         let before = live_bytes();
         for index in 0..SUSPENDED {
-            limiter.accept(job(index)).await;
+            limiter.accept(move || job(index)).await;
         }
         sleep(Duration::from_millis(1)).await;
         (live_bytes() - before) as f64
@@ -178,7 +178,7 @@ async fn left_by_keys(keys: usize) -> isize {
     let keyed = pool.keyed(1);
     let before = live_bytes();
     for key in 0..keys {
-        keyed.get(key).accept(ready(key)).await;
+        keyed.get(key).accept(move || ready(key)).await;
     }
     sleep(PAST_EXPIRY).await;
     assert_eq!(pool.stats().completed, keys as u64);

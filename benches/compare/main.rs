@@ -48,7 +48,10 @@ impl Options {
     fn wants_contender(&self, contender: &Contender) -> bool {
         match &self.only {
             Some(name) => contender.name == name,
-            None => !self.quick || matches!(contender.role, Role::Formic | Role::MainPeer),
+            None => {
+                !self.quick
+                    || matches!(contender.role, Role::Formic | Role::QueuedFormic | Role::MainPeer)
+            }
         }
     }
 

@@ -18,6 +18,11 @@ impl Series {
     pub fn median(&self, clock: Clock) -> f64 {
         median(self.samples.iter().map(clock))
     }
+
+    fn time_over(&self, other: &Self, clock: Clock) -> f64 {
+        let rounds = self.samples.iter().zip(&other.samples);
+        median(rounds.map(|(this, other)| clock(this) / clock(other)))
+    }
 }
 
 /// A measured workload.
@@ -56,8 +61,18 @@ impl Row {
             Role::QueuedPeer => Role::QueuedFormic,
             Role::MainPeer | Role::Peer | Role::Reference => Role::Formic,
         })?;
-        let rounds = peer.samples.iter().zip(&formic.samples);
-        Some(median(rounds.map(|(peer, us)| clock(peer) / clock(us))))
+        Some(peer.time_over(formic, clock))
+    }
+
+    /// How many times as fast as the main peer the contender called `name` is.
+    pub fn speed_of(&self, name: &str, clock: Clock) -> Option<f64> {
+        let contender = self.series.iter().find(|series| series.name == name)?;
+        Some(self.playing(Role::MainPeer)?.time_over(contender, clock))
+    }
+
+    /// How many times as fast as the peer called `name` formic is.
+    pub fn against(&self, name: &str, clock: Clock) -> Option<f64> {
+        self.ratio(self.series.iter().find(|series| series.name == name)?, clock)
     }
 
     pub fn against_main(&self, clock: Clock) -> Option<f64> {

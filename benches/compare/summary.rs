@@ -23,7 +23,36 @@ const fn against_fastest(label: &'static str, prefixes: &'static [&'static str])
 const NOT_COMPUTING: &[&str] =
     &["submit/ready", "submit/1KiB", "submit/yield", "submit/ants", "invoke"];
 
+const SUSPENDING: &[&str] = &["suspend/submit"];
+
+pub const QUEUED: Family = Family {
+    ratio: |row, clock| row.speed_of("formic-queue", clock),
+    ..against_main("suspending: submit with a queue", SUSPENDING)
+};
+pub const LOOPS: Family = Family {
+    ratio: |row, clock| row.speed_of("loops", clock),
+    ..against_main("suspending: bare loops", SUSPENDING)
+};
+
 const FAMILIES: &[Family] = &[
+    against_main("suspending: submit", SUSPENDING),
+    against_main("  awaiting a reply", &["suspend/submit/reply"]),
+    against_main("  awaiting a yield", &["suspend/submit/yield"]),
+    against_main("  awaiting a timer", &["suspend/submit/timer"]),
+    against_main("  awaiting a socket", &["suspend/submit/socket"]),
+    QUEUED,
+    LOOPS,
+    Family {
+        ratio: |row, clock| row.against("channel", clock),
+        ..against_main("suspending: queue against a channel", SUSPENDING)
+    },
+    against_main("suspending: map_unordered", &["suspend/map_unordered"]),
+    against_main("suspending: try_for_each", &["suspend/try_for_each"]),
+    against_main("suspending: Group", &["suspend/group"]),
+    against_main("suspending: run", &["suspend/run"]),
+    against_main("suspending: subpool", &["suspend/subpool"]),
+    against_main("suspending: keyed", &["suspend/keyed"]),
+    against_main("ready jobs: submit", &["submit/ready", "submit/1KiB", "invoke/ready"]),
     against_main("submit, invoke: Semaphore + spawn", NOT_COMPUTING),
     against_fastest("submit, invoke: fastest peer", NOT_COMPUTING),
     against_main("ants: Semaphore + spawn", &["submit/ants", "invoke/ants"]),
@@ -32,10 +61,11 @@ const FAMILIES: &[Family] = &[
     against_fastest("untuned: fastest peer", &["untuned"]),
     against_main("spawn", &["spawn"]),
     against_main("Group", &["group"]),
-    against_main("map, map_unordered", &["map"]),
+    against_main("map, map_unordered", &["map/", "map_unordered/"]),
+    against_main("map_blocking", &["blocking"]),
     against_main("run", &["run"]),
+    against_main("run, reserve: nearly every call waits", &["run/yield", "reserve/yield"]),
     against_main("layers", &["layer"]),
-    against_main("spawn, Group, map, run, layers", &["spawn", "group", "map", "run", "layer"]),
     against_main("reserve", &["reserve"]),
     against_main("refusal: try_acquire_owned", &["refuse"]),
     against_fastest("refusal: fastest peer", &["refuse"]),

@@ -37,7 +37,7 @@ async fn p99(shape: Shape, limiter: impl Limiter) -> Sample {
                 delays[index].set(submitted.elapsed()).unwrap();
                 tally();
             };
-            limiter.accept(job).await;
+            limiter.accept(move || job).await;
             while submitted.elapsed() < GAP {
                 tokio::task::yield_now().await;
             }

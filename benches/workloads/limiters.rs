@@ -13,8 +13,8 @@ pub trait Limiter: Clone + Send + Sync + 'static {
     /// Whether a job runs in its caller's span without `in_current_span`.
     const PROPAGATES_SPAN: bool = false;
 
-    /// Resolves once the job is accepted. Not an `async fn`, which would copy the job once more.
-    fn accept(&self, job: impl Job) -> impl Future<Output = ()> + Send;
+    /// Resolves once the job is accepted. It is made as late as it can be, so that no wrapper copies it.
+    fn accept<J: Job>(&self, job: impl FnOnce() -> J + Send) -> impl Future<Output = ()> + Send;
 
     /// Returns once every accepted job has finished.
     async fn drain(&self);
@@ -23,8 +23,8 @@ pub trait Limiter: Clone + Send + Sync + 'static {
 impl Limiter for Pool {
     const PROPAGATES_SPAN: bool = true;
 
-    fn accept(&self, job: impl Job) -> impl Future<Output = ()> + Send {
-        self.submit(job).map(Result::unwrap)
+    fn accept<J: Job>(&self, job: impl FnOnce() -> J + Send) -> impl Future<Output = ()> + Send {
+        self.submit(job()).map(Result::unwrap)
     }
 
     async fn drain(&self) {
@@ -49,19 +49,19 @@ impl Spawner {
     }
 
     /// Spawns `job` once there is a slot. It holds the slot and `guard` until it ends.
-    pub async fn spawn<T: Send + 'static>(
+    pub async fn spawn<F: Future<Output: Send> + Send + 'static>(
         &self,
         guard: impl Send + 'static,
-        job: impl Future<Output = T> + Send + 'static,
-    ) -> JoinHandle<T> {
+        job: impl FnOnce() -> F,
+    ) -> JoinHandle<F::Output> {
         let permit = self.slots.clone().acquire_owned().await.unwrap();
         // An async block would hold the job twice, and double the size of the task.
-        tokio::spawn(job.inspect(|_| drop((guard, permit))))
+        tokio::spawn(job().inspect(|_| drop((guard, permit))))
     }
 }
 
 impl Limiter for Spawner {
-    fn accept(&self, job: impl Job) -> impl Future<Output = ()> + Send {
+    fn accept<J: Job>(&self, job: impl FnOnce() -> J + Send) -> impl Future<Output = ()> + Send {
         self.spawn((), job).map(drop)
     }
 
@@ -117,8 +117,8 @@ pub fn job_channel(capacity: usize) -> Channel<BoxFuture<'static, ()>> {
 }
 
 impl Limiter for Channel<BoxFuture<'static, ()>> {
-    fn accept(&self, job: impl Job) -> impl Future<Output = ()> + Send {
-        self.send(job.boxed())
+    fn accept<J: Job>(&self, job: impl FnOnce() -> J + Send) -> impl Future<Output = ()> + Send {
+        self.send(job().boxed())
     }
 
     async fn drain(&self) {
@@ -131,8 +131,8 @@ pub fn task_pool(capacity: usize) -> Arc<tokio_task_pool::Pool> {
 }
 
 impl Limiter for Arc<tokio_task_pool::Pool> {
-    fn accept(&self, job: impl Job) -> impl Future<Output = ()> + Send {
-        self.spawn(job).map(|handle| drop(handle.unwrap()))
+    fn accept<J: Job>(&self, job: impl FnOnce() -> J + Send) -> impl Future<Output = ()> + Send {
+        self.spawn(job()).map(|handle| drop(handle.unwrap()))
     }
 
     /// It has no call to wait with. Polling from a task takes no core away from the last jobs.

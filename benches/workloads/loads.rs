@@ -30,7 +30,7 @@ pub trait Load: Copy + Send + 'static {
 
 impl<M: MakeJob> Load for M {
     fn offer<L: Limiter>(self, index: usize, limiter: &L) -> impl Future<Output = ()> + Send {
-        limiter.accept(self(index))
+        limiter.accept(move || self(index))
     }
 }
 
@@ -41,10 +41,10 @@ pub struct Mixed;
 impl Load for Mixed {
     async fn offer<L: Limiter>(self, index: usize, limiter: &L) {
         match index % 4 {
-            0 => limiter.accept(ready(index)).await,
-            1 => limiter.accept(yielding(index)).await,
-            2 => limiter.accept(padded::<18>(index)).await,
-            _ => limiter.accept(ready_1kib(index)).await,
+            0 => limiter.accept(move || ready(index)).await,
+            1 => limiter.accept(move || yielding(index)).await,
+            2 => limiter.accept(move || padded::<18>(index)).await,
+            _ => limiter.accept(move || ready_1kib(index)).await,
         }
     }
 }
@@ -56,9 +56,9 @@ pub struct InSpan;
 impl Load for InSpan {
     async fn offer<L: Limiter>(self, index: usize, limiter: &L) {
         if L::PROPAGATES_SPAN {
-            limiter.accept(ready(index)).await;
+            limiter.accept(move || ready(index)).await;
         } else {
-            limiter.accept(ready(index).in_current_span()).await;
+            limiter.accept(move || ready(index).in_current_span()).await;
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the benchmarks run: named workloads, each with formic and its peers as contenders.
 
+mod backends;
 pub mod jobs;
 mod latency;
 #[cfg(feature = "http")]
@@ -12,10 +13,12 @@ pub mod shape;
 mod sharing;
 mod slots;
 mod submit;
+mod suspending;
 mod waiters;
 
 use futures::{FutureExt, future::LocalBoxFuture};
 use shape::{Sample, Shape};
+use suspending::grid;
 
 /// One table of the report.
 pub struct Section {
@@ -27,10 +30,18 @@ pub struct Section {
 pub fn sections() -> Vec<Section> {
     let section = |title, workloads| Section { title, workloads };
     vec![
+        section("Jobs that suspend: submit", grid::<submit::Submit>()),
+        section("Jobs that suspend: map_unordered", grid::<results::MapUnordered>()),
+        section("Jobs that suspend: try_for_each", grid::<results::TryForEach>()),
+        section("Jobs that suspend: Group", grid::<results::Group>()),
+        section("Jobs that suspend: run", grid::<slots::Run>()),
+        section("Jobs that suspend: subpool", grid::<sharing::Subpool>()),
+        section("Jobs that suspend: keyed", grid::<sharing::Keyed>()),
         section("submit and invoke", submit::tuned()),
         section("spawn and await", results::handles()),
         section("Group", results::groups()),
         section("map and map_unordered", results::streams()),
+        section("map_blocking", results::blocking()),
         section("run and reserve", slots::held()),
         section("Refusal", slots::refused()),
         section("subpool", sharing::subpools()),
@@ -67,7 +78,7 @@ pub enum Role {
     Peer,
     /// Accepts `capacity` more jobs than it runs, so it is compared with `QueuedFormic`.
     QueuedPeer,
-    /// Has no limit or no parallelism, so it counts towards no target.
+    /// Has no limit, no parallelism or nobody to hand it jobs, so it counts towards no target.
     Reference,
 }
 
@@ -88,7 +99,10 @@ impl Contender {
 
     /// Runs once on a fresh runtime, and checks that every job was done.
     pub fn measure(&self, shape: Shape) -> Sample {
-        let sample = shape.threads.runtime().block_on((self.run)(shape));
+        let sample = shape.threads.runtime().block_on(async {
+            shape.backend.start(shape.capacity).await;
+            (self.run)(shape).await
+        });
         let done = jobs::take_tally();
         assert_eq!(done, sample.jobs, "jobs done by {} at {shape}", self.name);
         sample

@@ -1,20 +1,68 @@
 //! Calls that give results: `spawn`, `Group`, `map` and `map_unordered`.
 
-use std::{fmt::Debug, hint::black_box, ops::Range, pin::pin};
+use std::{fmt::Debug, hint::black_box, pin::pin};
 
 use formic::Pool;
-use futures::{Stream, StreamExt, stream};
+use futures::{FutureExt, Stream, StreamExt, stream};
 use tokio::task::JoinSet;
 
 use super::{
-    Workload, across, chain, duel,
-    jobs::{MakeJob, ready, with_result, yielding},
-    limiters::Spawner,
-    shape::{Sample, Shape},
+    Contender, Workload, across, chain, duel,
+    jobs::{MakeJob, ready, tally, with_result, yielding},
+    limiters::{Spawner, semaphore},
+    shape::{Callers, Sample, Shape},
+    suspending::Way,
 };
 
 const ONE_OWNER: [Shape; 4] =
     [Shape::BASE, Shape::BASE.capacity(1024), Shape::BLOCK_ON, Shape::CURRENT];
+
+pub struct MapUnordered;
+
+impl Way for MapUnordered {
+    const NAME: &str = "map_unordered";
+
+    fn shape(shape: Shape) -> Option<Shape> {
+        shape.has_one_caller().then_some(shape)
+    }
+
+    fn contenders(job: impl MakeJob) -> Vec<Contender> {
+        unordered(job)
+    }
+}
+
+pub struct TryForEach;
+
+impl Way for TryForEach {
+    const NAME: &str = "try_for_each";
+
+    fn shape(shape: Shape) -> Option<Shape> {
+        MapUnordered::shape(shape)
+    }
+
+    fn contenders(job: impl MakeJob) -> Vec<Contender> {
+        let formic = move |shape: Shape| {
+            shape.time_calls(Pool::new(shape.capacity), move |pool, indices| async move {
+                pool.try_for_each(indices, |index| job(index).map(Ok::<_, ()>)).await.unwrap();
+            })
+        };
+        duel(formic, "spawn+buffer", move |shape| spawn_buffer_unordered(shape, job))
+    }
+}
+
+pub struct Group;
+
+impl Way for Group {
+    const NAME: &str = "group";
+
+    fn shape(shape: Shape) -> Option<Shape> {
+        MapUnordered::shape(shape)
+    }
+
+    fn contenders(job: impl MakeJob) -> Vec<Contender> {
+        duel(move |shape| group(shape, job), "joinset", move |shape| capped_join_set(shape, job))
+    }
+}
 
 pub fn handles() -> Vec<Workload> {
     fn rows(label: &str, job: impl MakeJob) -> Vec<Workload> {
@@ -40,7 +88,7 @@ async fn acquire_spawn_and_await(shape: Shape, job: impl MakeJob) -> Sample {
     let spawner = Spawner::new(shape.capacity);
     let run = shape.time_calls(spawner, |spawner, indices| async move {
         for index in indices {
-            let handle = spawner.spawn((), with_result(job, index)).await;
+            let handle = spawner.spawn((), || with_result(job, index)).await;
             assert_eq!(handle.await.unwrap(), index);
         }
     });
@@ -48,13 +96,10 @@ async fn acquire_spawn_and_await(shape: Shape, job: impl MakeJob) -> Sample {
 }
 
 pub fn groups() -> Vec<Workload> {
-    fn rows(label: &str, job: impl MakeJob) -> Vec<Workload> {
-        across(label, ONE_OWNER, |_| {
-            let formic = move |shape| group(shape, job);
-            duel(formic, "joinset", move |shape| capped_join_set(shape, job))
-        })
-    }
-    chain([rows("group/ready", ready), rows("group/yield", yielding)])
+    chain([
+        across("group/ready", ONE_OWNER, |_| Group::contenders(ready)),
+        across("group/yield", ONE_OWNER, |_| Group::contenders(yielding)),
+    ])
 }
 
 async fn group(shape: Shape, job: impl MakeJob) -> Sample {
@@ -89,39 +134,67 @@ pub async fn capped_join_set(shape: Shape, job: impl MakeJob) -> Sample {
 }
 
 pub fn streams() -> Vec<Workload> {
-    chain([mapped("ready", ready), mapped("yield", yielding)])
+    chain([
+        across("map/ready", ONE_OWNER, |_| ordered(ready)),
+        across("map/yield", ONE_OWNER, |_| ordered(yielding)),
+        across("map_unordered/ready", ONE_OWNER, |_| unordered(ready)),
+    ])
 }
 
-fn mapped(job_name: &str, job: impl MakeJob) -> Vec<Workload> {
-    let job = move |index| with_result(job, index);
-    let spawned = move |indices: Range<usize>| stream::iter(indices.map(job).map(tokio::spawn));
-
+fn ordered(job: impl MakeJob) -> Vec<Contender> {
     let map = move |shape: Shape| {
-        shape.time_calls(Pool::new(shape.capacity), move |pool, indices| async move {
-            consume(pool.map(stream::iter(indices), job)).await;
-        })
-    };
-    let map_unordered = move |shape: Shape| {
-        shape.time_calls(Pool::new(shape.capacity), move |pool, indices| async move {
-            consume(pool.map_unordered(stream::iter(indices), job)).await;
+        shape.time_calls(Pool::new(shape.capacity), move |pool, indices| {
+            consume(pool.map(stream::iter(indices), job))
         })
     };
     let buffered = move |shape: Shape| {
         shape.time_calls(shape.capacity, move |capacity, indices| {
-            consume(spawned(indices).buffered(capacity))
+            consume(stream::iter(indices.map(job).map(tokio::spawn)).buffered(capacity))
         })
     };
-    let buffer_unordered = move |shape: Shape| {
-        shape.time_calls(shape.capacity, move |capacity, indices| {
-            consume(spawned(indices).buffer_unordered(capacity))
+    duel(map, "spawn+buffer", buffered)
+}
+
+fn unordered(job: impl MakeJob) -> Vec<Contender> {
+    let map_unordered = move |shape: Shape| {
+        shape.time_calls(Pool::new(shape.capacity), move |pool, indices| {
+            consume(pool.map_unordered(stream::iter(indices), job))
         })
     };
-    chain([
-        across(&format!("map/{job_name}"), ONE_OWNER, |_| duel(map, "spawn+buffer", buffered)),
-        across(&format!("map_unordered/{job_name}"), ONE_OWNER, |_| {
-            duel(map_unordered, "spawn+buffer", buffer_unordered)
-        }),
-    ])
+    duel(map_unordered, "spawn+buffer", move |shape| spawn_buffer_unordered(shape, job))
+}
+
+async fn spawn_buffer_unordered(shape: Shape, job: impl MakeJob) -> Sample {
+    let run = shape.time_calls(shape.capacity, move |capacity, indices| {
+        consume(stream::iter(indices.map(job).map(tokio::spawn)).buffer_unordered(capacity))
+    });
+    run.await
+}
+
+pub fn blocking() -> Vec<Workload> {
+    /// About a microsecond of work.
+    fn closure(index: usize) -> usize {
+        tally();
+        (0..1000).fold(index, |sum, term| black_box(sum + term))
+    }
+    let map_blocking = |shape: Shape| {
+        shape.time_calls(Pool::new(shape.capacity), |pool, indices| {
+            consume(pool.map_blocking(stream::iter(indices), closure))
+        })
+    };
+    let spawn_blocking = |shape: Shape| {
+        shape.time_calls(semaphore(shape.capacity), |slots, indices| async move {
+            let mut handles = Vec::with_capacity(indices.len());
+            for index in indices {
+                let permit = slots.clone().acquire_owned().await.unwrap();
+                handles.push(tokio::task::spawn_blocking(move || (closure(index), drop(permit)).0));
+            }
+            consume(stream::iter(handles).then(|handle| handle)).await;
+        })
+    };
+    let shapes = [2, 8, 64].map(|capacity| Shape::BASE.jobs(10_000).capacity(capacity));
+    let shapes = shapes.into_iter().flat_map(|shape| [shape, shape.callers(Callers::BlockOn)]);
+    across("blocking", shapes, |_| duel(map_blocking, "semaphore", spawn_blocking))
 }
 
 pub async fn consume<T, E: Debug>(results: impl Stream<Item = Result<T, E>>) {

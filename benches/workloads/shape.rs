@@ -7,7 +7,7 @@ use futures::{FutureExt, future::BoxFuture};
 use tokio::runtime::{Builder, Runtime};
 use tracing::Instrument;
 
-use super::jobs;
+use super::{backends::Backend, jobs};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Callers {
@@ -43,6 +43,7 @@ pub struct Shape {
     pub threads: Threads,
     /// Whether a subscriber is installed and each caller is inside a span.
     pub traced: bool,
+    pub backend: Backend,
 }
 
 impl Shape {
@@ -52,6 +53,7 @@ impl Shape {
         callers: Callers::Tasks(1),
         threads: Threads::Multi(2),
         traced: false,
+        backend: Backend::None,
     };
     pub const CROWD: Self = Self::BASE.tasks(100);
     pub const BLOCK_ON: Self = Self::BASE.callers(Callers::BlockOn);
@@ -75,6 +77,10 @@ impl Shape {
 
     pub const fn threads(self, threads: Threads) -> Self {
         Self { threads, ..self }
+    }
+
+    pub const fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
     }
 
     pub fn has_one_caller(self) -> bool {
@@ -135,7 +141,7 @@ impl fmt::Display for Shape {
         match self.callers {
             Callers::Tasks(1) => write!(f, "1task/"),
             Callers::Tasks(tasks) => write!(f, "{tasks}tasks/"),
-            Callers::BlockOn => write!(f, "block_on/"),
+            Callers::BlockOn => write!(f, "main/"),
         }?;
         match self.threads {
             Threads::Current => write!(f, "current"),

@@ -10,6 +10,7 @@ use super::{
     jobs::{MakeJob, ready, tally, yielding},
     limiters::semaphore,
     shape::{Sample, Shape},
+    suspending::Way,
 };
 
 /// These calls are quick, so it takes more of them to get a steady time.
@@ -17,6 +18,21 @@ pub const QUICK_CALLS: [Shape; 2] = [Shape::BASE.jobs(200_000), Shape::CROWD.job
 
 /// More callers than slots: with jobs that yield, some always wait.
 const CONTENDED: [Shape; 2] = [Shape::CROWD.capacity(8), Shape::CROWD];
+
+pub struct Run;
+
+impl Way for Run {
+    const NAME: &str = "run";
+
+    /// A caller has one call under way, so it takes twice as many callers as slots to fill the pool.
+    fn shape(shape: Shape) -> Option<Shape> {
+        (!shape.has_one_caller()).then(|| shape.tasks(2 * shape.capacity))
+    }
+
+    fn contenders(job: impl MakeJob) -> Vec<Contender> {
+        run(job)
+    }
+}
 
 pub fn held() -> Vec<Workload> {
     chain([

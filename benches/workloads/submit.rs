@@ -1,10 +1,12 @@
 //! `submit` and `invoke` against every other way to run jobs under a limit.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use formic::Pool;
 use futures::{StreamExt, stream};
-use tokio::task::unconstrained;
+use tokio::task::{JoinSet, unconstrained};
 
 use super::{
     Contender, Role, Workload, across, chain,
@@ -13,6 +15,7 @@ use super::{
     loads::{InSpan, Load, Mixed},
     results::capped_join_set,
     shape::{Sample, Shape, Threads},
+    suspending::Way,
 };
 
 const CALLERS: [Shape; 3] = [Shape::BASE, Shape::CROWD, Shape::BLOCK_ON];
@@ -20,6 +23,39 @@ const ONE_AND_MANY: [Shape; 2] = [Shape::BASE, Shape::CROWD];
 
 /// The benchmark of Go's ants.
 const ANTS: Shape = Shape::BASE.jobs(1_000_000).capacity(50_000);
+
+pub struct Submit;
+
+impl Way for Submit {
+    const NAME: &str = "submit";
+
+    fn contenders(job: impl MakeJob) -> Vec<Contender> {
+        let mut contenders = shared_limiters(job);
+        contenders.retain(|contender| contender.role != Role::Peer);
+        contenders
+            .push(Contender::new("loops", Role::Reference, move |shape| bare_loops(shape, job)));
+        contenders
+    }
+}
+
+/// `capacity` tasks that make their own jobs: what any pool could reach if jobs came for free.
+async fn bare_loops(shape: Shape, job: impl MakeJob) -> Sample {
+    let work = async {
+        let next = Arc::new(AtomicUsize::new(0));
+        let mut loops = JoinSet::new();
+        for _ in 0..shape.capacity {
+            let next = next.clone();
+            loops.spawn(async move {
+                while let Some(index) = Some(next.fetch_add(1, Relaxed)).filter(|&n| n < shape.jobs)
+                {
+                    job(index).await;
+                }
+            });
+        }
+        loops.join_all().await;
+    };
+    shape.time(work).await
+}
 
 pub fn tuned() -> Vec<Workload> {
     let grid = || {
