@@ -14,6 +14,7 @@ pub enum SubmitError {
     /// The caller waited for [`max_wait`](crate::Builder::max_wait).
     Timeout,
     /// The caller holds a slot, and every other slot is held by work that also awaits this pool.
+    /// [`without_slot`](crate::without_slot) gives up the caller's slot while it waits.
     WouldDeadlock,
     /// There is no tokio runtime to run the job or the timer on, or it has shut down.
     NoRuntime,
@@ -25,7 +26,9 @@ impl fmt::Display for SubmitError {
             Self::Overload => "the pool is overloaded",
             Self::Closed => "the pool is closed",
             Self::Timeout => "timed out waiting for a slot in the pool",
-            Self::WouldDeadlock => "waiting would deadlock: every slot's holder awaits this pool",
+            Self::WouldDeadlock => {
+                "waiting would deadlock: every slot's holder awaits this pool; wait inside `without_slot`"
+            }
             Self::NoRuntime => "no tokio runtime is available to the pool",
         })
     }

@@ -41,31 +41,37 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // Each group imports only from those above it.
-mod base;
 mod error;
+mod shim;
 mod stats;
+mod util;
 
+mod limiter;
 mod telemetry;
-
-mod admission;
 
 mod job;
 
-mod engine;
+mod effect;
+
+mod workers;
+
+mod scheduler;
 
 mod pool;
 
+mod join;
 #[cfg(feature = "tower")]
 pub mod middleware;
-mod results;
 
 #[cfg(all(test, formic_loom))]
 mod model_check;
 
-pub use self::admission::Priority;
 pub use self::error::{ConfigError, ReleaseTimeout, SubmitError};
-pub use self::pool::{Builder, FnPool, InvokeError, Keyed, Permit, Pool};
-pub use self::results::{Group, JobError, JobHandle, TryError};
+pub use self::join::{Group, JobError, JobHandle, Map, MapBlocking, TryError};
+pub use self::limiter::Priority;
+pub use self::pool::{
+    Builder, FnPool, InvokeError, Keyed, Permit, Pool, report_overload, without_slot,
+};
 pub use self::stats::Stats;
 
 /// Compiles and runs the snippets in the manual.

@@ -4,11 +4,15 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::Failure;
-
 type Payload = Box<dyn Any + Send>;
 
 pub(crate) type PanicHandler = Arc<dyn Fn(Payload) + Send + Sync>;
+
+/// Why a job gave no output.
+pub(crate) enum Failure {
+    Cancelled,
+    Panicked(Box<Panic>),
+}
 
 /// Whatever panicked is only ever dropped afterwards, so broken invariants are not seen.
 #[inline]

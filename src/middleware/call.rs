@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
@@ -61,9 +62,10 @@ impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Setti
     pub(super) fn poll_admission(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
+        default_wait: Option<Duration>,
     ) -> Poll<Result<(), SubmitError>> {
         let Some(slot) = self.slot() else { return Poll::Ready(Ok(())) };
-        if slot.try_at_gate() { Poll::Ready(Ok(())) } else { poll_acquire(slot, cx) }
+        slot.poll_acquire(cx, default_wait)
     }
 
     /// Drives the inner service for an admitted request. The slot is still held afterwards.
@@ -105,15 +107,6 @@ impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Setti
     pub(super) fn slot(self: Pin<&mut Self>) -> &mut Option<Slot<Lane<Settings>>> {
         self.project().slot
     }
-}
-
-/// Out of line, to keep the path of a request that finds a slot free short.
-#[inline(never)]
-fn poll_acquire(
-    slot: &mut Slot<impl Borrow<Pool>>,
-    cx: &mut Context<'_>,
-) -> Poll<Result<(), SubmitError>> {
-    slot.poll_acquire(cx)
 }
 
 pin_project! {

@@ -203,7 +203,7 @@ where
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut call = self.project().call;
-        if let Err(reason) = ready!(call.as_mut().poll_admission(cx)) {
+        if let Err(reason) = ready!(call.as_mut().poll_admission(cx, None)) {
             call.abandon();
             return Poll::Ready(Err(reason.into()));
         }

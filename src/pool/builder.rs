@@ -4,17 +4,44 @@ use std::any::Any;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 
-use super::Pool;
-use super::node::{Node, Options};
+use super::handle::Pool;
+use super::node::Node;
 use crate::ConfigError;
-use crate::admission::{Adaptive, Claim, Codel, Rules};
-use crate::engine::{Crews, Engine, Roster, Staffing};
 use crate::job::{PanicHandler, PanicSink};
+use crate::limiter::{self, Adaptive, Codel, Limiter, Request};
+use crate::scheduler::{self, Scheduler};
+use crate::shim::Runtime;
 use crate::telemetry::Telemetry;
+use crate::workers::{self, Workers};
+
+impl Pool {
+    /// A pool of `capacity` slots, with the default options.
+    ///
+    /// # Panics
+    ///
+    /// If `capacity` is 0. For no limit, use [`unbounded`](Self::unbounded).
+    #[track_caller]
+    pub fn new(capacity: usize) -> Self {
+        match Self::builder(capacity).build() {
+            Ok(pool) => pool,
+            Err(error) => panic!("{error}"),
+        }
+    }
+
+    /// A pool without a limit, which still reuses workers. Its capacity is `usize::MAX`.
+    pub fn unbounded() -> Self {
+        Self::new(usize::MAX)
+    }
+
+    /// Starts to build a pool of `capacity` slots.
+    pub fn builder(capacity: usize) -> Builder {
+        Builder::new(capacity)
+    }
+}
 
 /// The options of a [`Pool`], from [`Pool::builder`].
 ///
@@ -49,7 +76,7 @@ pub struct Builder {
 }
 
 impl Builder {
-    pub(super) fn new(capacity: usize) -> Self {
+    fn new(capacity: usize) -> Self {
         Self {
             capacity,
             name: None,
@@ -76,8 +103,9 @@ impl Builder {
     /// A worker that has been idle this long ends, within twice this long. The default is 1 s, and
     /// zero is an error.
     ///
-    /// Expiry needs a runtime with timers. Without them jobs still run, but tokio reports one panic
-    /// and idle workers stay; use [`no_expiry`](Self::no_expiry) there.
+    /// Expiry needs a runtime with timers, so use [`no_expiry`](Self::no_expiry) on one without.
+    /// Otherwise the task that ends idle workers panics there: jobs still run and idle workers stay,
+    /// but under `panic = "abort"` the process ends.
     #[doc(alias("ExpiryDuration", "WithExpiryDuration"))]
     pub fn expiry(self, idle: Duration) -> Self {
         Self { expiry: Some(idle), ..self }
@@ -95,9 +123,9 @@ impl Builder {
         Self { min_workers, ..self }
     }
 
-    /// Reserves the bookkeeping for the whole capacity in [`build`](Self::build), and takes idle
-    /// workers oldest first in place of newest first. It is an error if the pool is unbounded or
-    /// the memory can't be had.
+    /// Reserves the idle stack and the run queue for the whole capacity in [`build`](Self::build),
+    /// and takes idle workers oldest first in place of newest first. It is an error if the pool is
+    /// unbounded or the memory can't be had.
     #[doc(alias("PreAlloc", "WithPreAlloc"))]
     pub fn prealloc(self, prealloc: bool) -> Self {
         Self { prealloc, ..self }
@@ -117,8 +145,11 @@ impl Builder {
         Self { max_waiting: Some(limit), ..self }
     }
 
-    /// A waiter gets [`Timeout`](crate::SubmitError::Timeout) after this long, which needs a runtime
-    /// with timers. By default there is no bound. [`Pool::with_max_wait`] overrides it for one handle.
+    /// A waiter gets [`Timeout`](crate::SubmitError::Timeout) after this long. By default there is no
+    /// bound. [`Pool::with_max_wait`] overrides it for one handle.
+    ///
+    /// The bound is a tokio timer. It is late if blocked threads keep the runtime from driving its
+    /// timers, and the wait panics on a runtime that has none or has shut down.
     pub fn max_wait(self, limit: Duration) -> Self {
         Self { max_wait: Some(limit), ..self }
     }
@@ -146,6 +177,9 @@ impl Builder {
 
     /// Whether a job runs inside its submitter's `tracing` span, as it does by default. Turn it off
     /// for background jobs that should not keep a request's span open.
+    ///
+    /// Where jobs submit their successors, every 32nd job in a row gets the span that began the
+    /// chain in place of its submitter's, so that the chain of open spans stays short.
     pub fn propagate_span(self, propagate_span: bool) -> Self {
         Self { propagate_span, ..self }
     }
@@ -175,43 +209,39 @@ impl Builder {
     /// If the capacity is 0, or an option breaks the rule that its method states.
     pub fn build(self) -> Result<Pool, ConfigError> {
         self.check()?;
-        let roster =
-            self.prealloc.then(|| Roster::preallocated(self.capacity)).transpose().map_err(
-                |_| {
-                    ConfigError::new(
-                        "prealloc with capacity",
-                        self.capacity,
-                        "there is not enough memory",
-                    )
-                },
-            )?;
         let panics = PanicSink::new(self.name.clone(), self.on_panic);
         let telemetry = Telemetry::new(self.name);
-        let rules = Rules {
+        let limiter = Limiter::new(limiter::Options {
             capacity: self.capacity,
             queue: self.queue,
             max_waiting: self.max_waiting,
             codel: self.codel.map(|(target, interval)| Codel::new(target, interval)),
-            adaptive: self.adaptive.map(Adaptive::new),
+            adaptive: self.adaptive.clone().map(Adaptive::new),
             measured: telemetry.is_measuring(),
-        };
-        let staffing = Staffing {
+        });
+        let workers = Workers::new(workers::Options {
             // A time that the clock can never reach needs no reaper.
-            expiry: self
-                .expiry
-                .filter(|&idle| std::time::Instant::now().checked_add(idle).is_some()),
+            expiry: self.expiry.filter(|&idle| Instant::now().checked_add(idle).is_some()),
             min_workers: self.min_workers,
-            oldest_first: self.prealloc,
-        };
-        let options = Options {
+            max_workers: limiter.highest_capacity(),
+            prealloc: self.prealloc.then_some(self.capacity),
+        });
+        let workers = workers.map_err(|_| {
+            ConfigError::new("prealloc with capacity", self.capacity, "there is not enough memory")
+        })?;
+        let options = scheduler::Options {
             nonblocking: self.nonblocking,
+            is_adaptive: self.adaptive.is_some(),
             has_queue: self.queue > 0,
             propagate_span: self.propagate_span,
+            has_codel: self.codel.is_some(),
+            pinned: self.runtime.is_some(),
+            home: self.runtime.map(Runtime::from).or_else(Runtime::current),
         };
-        tracing::debug!(pool = telemetry.name(), capacity = self.capacity, "built");
-        let crews = Crews::new(self.runtime.map(Into::into), roster);
-        let engine = Engine::new(rules, staffing, crews, telemetry, panics);
-        Ok(Pool::on(Node::root(engine, options), Claim::PLAIN, self.max_wait))
+        let scheduler = Scheduler::new(options, limiter, workers, telemetry, panics);
+        let pool = Pool::on(Node::root(scheduler), Request::DEFAULT, self.max_wait);
+        pool.log("built", Some(self.capacity));
+        Ok(pool)
     }
 
     fn check(&self) -> Result<(), ConfigError> {

@@ -9,12 +9,12 @@ use std::task::{Context, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::Pool;
-use super::submit::{IntoJob, Submit};
+use super::handle::Pool;
+use super::submit::{IntoJob, Submit, unawaited};
 use crate::SubmitError;
-use crate::job::{Detached, Job, Origin, needs_box};
+use crate::job::{AnyOutput, FreeList, InheritedSpan, Job, needs_own_box};
 
-type MakeJob<A> = dyn Fn(A, Origin<'_>) -> Job + Send + Sync;
+type MakeJob<A> = dyn Fn(A, Option<InheritedSpan>, &FreeList) -> Job + Send + Sync;
 
 impl Pool {
     /// Binds the pool to one function, so that callers pass only its argument, and get it back if
@@ -37,7 +37,7 @@ impl Pool {
         F: Fn(A) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = ()> + Send + 'static,
     {
-        if const { needs_box::<Fut>() } {
+        if const { needs_own_box::<Fut>() } {
             self.bind(move |arg| Box::pin(function(arg)))
         } else {
             self.bind(function)
@@ -51,8 +51,8 @@ impl Pool {
         Fut: Future<Output = ()> + Send + 'static,
     {
         let function = Arc::new(function);
-        let make_job = move |arg, origin: Origin<'_>| {
-            Job::new(Call::Due { function: function.clone(), arg }, Detached, origin)
+        let make_job = move |arg, span, free: &FreeList| {
+            Job::new::<_, AnyOutput>(Call::Due { function: function.clone(), arg }, span, free)
         };
         FnPool { pool: self.clone(), make_job: Arc::new(make_job) }
     }
@@ -77,7 +77,7 @@ impl<A> FnPool<A> {
     #[inline]
     pub fn invoke(&self, arg: A) -> impl Future<Output = Result<(), InvokeError<A>>> + use<'_, A> {
         let mut submit = self.prepare(arg);
-        poll_fn(move |cx| submit.poll(cx).map_ok(drop).map_err(|reason| submit.refused(reason)))
+        poll_fn(move |cx| submit.poll(cx, unawaited).map_err(|reason| submit.refused(reason)))
     }
 
     /// Like [`invoke`](Self::invoke), but never waits.
@@ -87,11 +87,11 @@ impl<A> FnPool<A> {
     /// As [`Pool::try_submit`], along with `arg`.
     #[inline]
     pub fn try_invoke(&self, arg: A) -> Result<(), InvokeError<A>> {
-        if let Err(reason) = self.pool.refuse_job_at_gate() {
+        if let Err(reason) = self.pool.refuse_job_quickly() {
             return Err(InvokeError::new(reason, arg));
         }
         let mut submit = self.prepare(arg);
-        submit.now().map(drop).map_err(|reason| submit.refused(reason))
+        submit.now(unawaited).map_err(|reason| submit.refused(reason))
     }
 
     /// The pool that runs the function.
@@ -103,7 +103,7 @@ impl<A> FnPool<A> {
     fn prepare(&self, arg: A) -> Submit<'_, Invocation<'_, A>> {
         Submit::new(
             &self.pool,
-            Invocation { make_job: &*self.make_job, arg, origin: self.pool.origin() },
+            Invocation { make_job: &*self.make_job, arg, span: self.pool.span_for_job() },
         )
     }
 }
@@ -123,13 +123,13 @@ impl<A> fmt::Debug for FnPool<A> {
 struct Invocation<'a, A> {
     make_job: &'a MakeJob<A>,
     arg: A,
-    origin: Origin<'a>,
+    span: Option<InheritedSpan>,
 }
 
 impl<A> IntoJob for Invocation<'_, A> {
     #[inline]
-    fn into_job(self) -> Job {
-        (self.make_job)(self.arg, self.origin)
+    fn into_job(self, free: &FreeList) -> Job {
+        (self.make_job)(self.arg, self.span, free)
     }
 }
 

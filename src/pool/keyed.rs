@@ -1,13 +1,14 @@
 //! A subpool per key.
 
-use std::collections::hash_map::{Entry, HashMap};
-use std::fmt;
+use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
+use std::{fmt, mem};
 
-use super::Pool;
+use super::handle::Pool;
 use super::node::Node;
-use crate::base::shim::Mutex;
+use crate::limiter::{Kind, Level};
+use crate::shim::Mutex;
 
 /// A table is never shrunk below this many keys.
 const FEWEST_KEPT: usize = 256;
@@ -31,43 +32,100 @@ impl Pool {
     ///
     /// # Panics
     ///
-    /// If `per_key` is 0.
+    /// If `per_key` is 0, or subpools and keys would be nested more than 256 deep.
     #[track_caller]
     pub fn keyed<K>(&self, per_key: usize) -> Keyed<K> {
-        assert!(per_key > 0, "the limit per key must be at least 1, not 0");
-        Keyed { parent: self.clone(), per_key, max_waiting: None, keys: Arc::default() }
+        Keyed::new(self, Limit::Fixed(checked(per_key)))
+    }
+
+    /// Like [`keyed`](Self::keyed), with a limit that depends on the key. `limit` is asked, under no
+    /// lock, whenever a key is made or [forgotten](Keyed::forget).
+    ///
+    /// ```
+    /// let tenants = formic::Pool::new(64).keyed_with(|name: &&str| if *name == "pro" { 20 } else { 2 });
+    /// assert_eq!(tenants.get("pro").capacity(), 20);
+    /// assert_eq!(tenants.get("anyone").capacity(), 2);
+    /// ```
+    ///
+    /// # Panics
+    ///
+    /// If subpools and keys would be nested more than 256 deep.
+    #[track_caller]
+    pub fn keyed_with<K>(&self, limit: impl Fn(&K) -> usize + Send + Sync + 'static) -> Keyed<K> {
+        Keyed::new(self, Limit::ByKey(Box::new(limit)))
     }
 }
 
-/// A subpool per key, from [`Pool::keyed`]. Clones share the keys.
+#[track_caller]
+fn checked(limit: usize) -> usize {
+    assert!(limit > 0, "the limit per key must be at least 1, not 0");
+    limit
+}
+
+/// A subpool per key, from [`Pool::keyed`] or [`Pool::keyed_with`]. Clones share the keys.
 ///
-/// A key's subpool is made on demand, and forgotten once no handle, job or waiter of it remains.
-/// Its totals, its tuning and whether it was released are forgotten with it.
+/// A key's subpool is made on demand, and forgotten, with its totals, once no handle, job or waiter
+/// of it remains. But a key that is [tuned](Pool::tune), [paused](Pool::pause) or
+/// [released](Pool::release) is remembered until that is undone, or until [`forget`](Self::forget).
+/// Dropping the last clone counts as forgetting every key.
 pub struct Keyed<K> {
+    keys: Arc<Keys<K>>,
+    bounds: Bounds,
+}
+
+struct Keys<K> {
     parent: Pool,
-    per_key: usize,
-    max_waiting: Option<usize>,
-    keys: Arc<Mutex<HashMap<K, Known>>>,
+    limit: Limit<K>,
+    known: Mutex<HashMap<K, Known>>,
+}
+
+enum Limit<K> {
+    Fixed(usize),
+    ByKey(Box<dyn Fn(&K) -> usize + Send + Sync>),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Bounds {
+    waiting: Option<usize>,
+    queued: Option<usize>,
 }
 
 #[derive(Default)]
 struct Known {
     node: Weak<Node>,
-    max_waiting: Option<usize>,
+    /// Those that the key was last got with.
+    bounds: Bounds,
 }
 
 impl<K> Keyed<K> {
+    #[track_caller]
+    fn new(parent: &Pool, limit: Limit<K>) -> Self {
+        parent.node.check_depth();
+        let keys = Keys { parent: parent.clone(), limit, known: Mutex::default() };
+        Self { keys: Arc::new(keys), bounds: Bounds::default() }
+    }
+
     /// The same keys, with at most `limit` waiters each. One more gets
     /// [`Overload`](crate::SubmitError::Overload). A key takes the bound when it is next got through
     /// the returned value.
     #[must_use]
     pub fn max_waiting(&self, limit: usize) -> Self {
-        Self { max_waiting: Some(limit), ..self.clone() }
+        Self { keys: self.keys.clone(), bounds: Bounds { waiting: Some(limit), ..self.bounds } }
     }
 
-    /// The number of keys that have a handle, a job or a waiter.
+    /// The same keys, with at most `limit` jobs each in the root's [`queue`](crate::Builder::queue).
+    /// A key takes the bound when it is next got through the returned value.
+    ///
+    /// Without it, a key may queue a job only while it has fewer queued than there is space left. So
+    /// one key alone gets half of the queue.
+    #[must_use]
+    pub fn queue(&self, limit: usize) -> Self {
+        Self { keys: self.keys.clone(), bounds: Bounds { queued: Some(limit), ..self.bounds } }
+    }
+
+    /// The number of keys that are remembered.
     pub fn len(&self) -> usize {
-        self.keys.lock().len()
+        self.keys.known.lock().len()
     }
 
     /// Whether every key has been forgotten.
@@ -78,60 +136,116 @@ impl<K> Keyed<K> {
 
 impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     /// The subpool of `key`.
+    ///
+    /// # Panics
+    ///
+    /// If the function given to [`Pool::keyed_with`] answers 0.
+    #[track_caller]
     pub fn get(&self, key: K) -> Pool {
-        let (parent, admission) = (&self.parent, &self.parent.engine().admission);
-        let mut keys = self.keys.lock();
-        let known = keys.entry(key.clone()).or_default();
-        // A node that can't be upgraded has no work left, so a fresh one passes no limit.
-        let node = known.node.upgrade().unwrap_or_else(|| {
-            let level = admission.edit(|ledger| {
-                let level = ledger.add_level(parent.claim.level, self.per_key, self.per_key == 1);
-                ledger.bound_waiters(level, self.max_waiting);
-                level
-            });
-            let keys = self.keys.clone();
-            let node = parent.node.child(level, Some(Box::new(move || forget(&keys, key))));
-            *known = Known { node: Arc::downgrade(&node), max_waiting: self.max_waiting };
-            node
-        });
-        if self.max_waiting.is_some() && known.max_waiting != self.max_waiting {
-            known.max_waiting = self.max_waiting;
-            admission.edit(|ledger| ledger.bound_waiters(node.level, self.max_waiting));
+        let Keys { parent, limit, known } = &*self.keys;
+        let mut limit = if let Limit::Fixed(limit) = limit { Some(*limit) } else { None };
+        loop {
+            let mut all = known.lock();
+            // A node that can't be upgraded has no work left, so a fresh one passes no limit.
+            if let Some((known, node)) = all.get_mut(&key).and_then(Known::upgrade) {
+                let has_changed = mem::replace(&mut known.bounds, self.bounds) != self.bounds;
+                drop(all);
+                if has_changed {
+                    let Bounds { waiting, queued } = self.bounds;
+                    node.scheduler
+                        .update(|state, _| state.limiter.set_bounds(node.level, waiting, queued));
+                }
+                return parent.with_node(node);
+            }
+            if let Some(limit) = limit {
+                let known = all.entry(key.clone()).or_default();
+                let node = self.new_node(key, limit);
+                *known = Known { node: Arc::downgrade(&node), bounds: self.bounds };
+                return parent.with_node(node);
+            }
+            drop(all);
+            limit = Some(self.limit_of(&key));
         }
-        drop(keys);
-        parent.with_node(node)
+    }
+
+    /// The keys that are remembered, in no particular order.
+    pub fn keys(&self) -> Vec<K> {
+        self.keys.known.lock().keys().cloned().collect()
+    }
+
+    /// Undoes the tuning, pausing and releasing of `key`, so that it is forgotten once it is idle.
+    /// Work that it has goes on, under the limit that a new key would get.
+    ///
+    /// # Panics
+    ///
+    /// If the function given to [`Pool::keyed_with`] answers 0.
+    #[track_caller]
+    pub fn forget(&self, key: &K) {
+        let node = self.keys.known.lock().get(key).and_then(|known| known.node.upgrade());
+        if let Some(node) = node {
+            node.reset_key(Some(self.limit_of(key)));
+        }
+    }
+
+    #[track_caller]
+    fn limit_of(&self, key: &K) -> usize {
+        match &self.keys.limit {
+            Limit::Fixed(limit) => *limit,
+            Limit::ByKey(ask) => checked(ask(key)),
+        }
+    }
+
+    fn new_node(&self, key: K, limit: usize) -> Arc<Node> {
+        let mut level = Level::new(limit, Kind::Key { first_capacity: limit, remembered: true });
+        (level.max_waiting, level.max_queued) = (self.bounds.waiting, self.bounds.queued);
+        let (parent, keys) = (&self.keys.parent.node, Arc::downgrade(&self.keys));
+        let on_drop = move || keys.upgrade().into_iter().for_each(|keys| keys.remove(&key));
+        parent.child(level, parent.name.clone(), Some(Box::new(on_drop)))
     }
 }
 
-fn forget<K: Hash + Eq>(keys: &Mutex<HashMap<K, Known>>, key: K) {
-    let mut keys = keys.lock();
-    let removed = match keys.entry(key) {
-        // The key may have been given a new node in the meantime.
-        Entry::Occupied(known) if known.get().node.strong_count() == 0 => {
-            Some(known.remove_entry())
-        }
-        _ => None,
-    };
-    let worth_keeping = FEWEST_KEPT.max(keys.len() * 2);
-    if keys.capacity() > worth_keeping * 4 {
-        keys.shrink_to(worth_keeping);
+impl Known {
+    fn upgrade(&mut self) -> Option<(&mut Self, Arc<Node>)> {
+        self.node.upgrade().map(|node| (self, node))
     }
-    drop(keys);
-    drop(removed);
+}
+
+impl<K: Hash + Eq> Keys<K> {
+    /// A node of `key` has been dropped.
+    fn remove(&self, key: &K) {
+        let mut all = self.known.lock();
+        let mut removed = all.remove_entry(key);
+        // The key may have been given a new node in the meantime.
+        all.extend(removed.take_if(|(_, known)| known.node.strong_count() > 0));
+        let worth_keeping = FEWEST_KEPT.max(all.len() * 2);
+        if all.capacity() > worth_keeping * 4 {
+            all.shrink_to(worth_keeping);
+        }
+        drop(all);
+        drop(removed);
+    }
+}
+
+impl<K> Drop for Keys<K> {
+    fn drop(&mut self) {
+        let all = mem::take(&mut *self.known.lock());
+        all.values().filter_map(|known| known.node.upgrade()).for_each(|node| node.reset_key(None));
+    }
 }
 
 impl<K> Clone for Keyed<K> {
     fn clone(&self) -> Self {
-        Self { parent: self.parent.clone(), keys: self.keys.clone(), ..*self }
+        Self { keys: self.keys.clone(), bounds: self.bounds }
     }
 }
 
 impl<K> fmt::Debug for Keyed<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Keyed")
-            .field("parent", &self.parent)
-            .field("per_key", &self.per_key)
-            .field("keys", &self.len())
-            .finish_non_exhaustive()
+        let mut keyed = f.debug_struct("Keyed");
+        keyed.field("parent", &self.keys.parent);
+        if let Limit::Fixed(limit) = &self.keys.limit {
+            keyed.field("per_key", limit);
+        }
+        keyed.field("keys", &self.len()).finish_non_exhaustive()
     }
 }

@@ -4,11 +4,9 @@
 
 use std::time::Duration;
 
-use tokio_util::sync::CancellationToken;
-
-use super::Pool;
+use super::handle::Pool;
 use crate::ReleaseTimeout;
-use crate::admission::{Aborted, ROOT};
+use crate::limiter::{Condition, Limiter, ROOT};
 
 impl Pool {
     /// Closes the pool and its descendants, and resumes any that are paused. Waiters and later
@@ -16,8 +14,7 @@ impl Pool {
     /// workers end once they are idle.
     #[doc(alias = "close")]
     pub fn release(&self) {
-        self.engine().update(|ledger| ledger.close(self.claim.level));
-        tracing::debug!(pool = self.name(), "released");
+        self.configure("released", None, Limiter::close);
     }
 
     /// Reopens a released pool, unless an ancestor is closed. It is safe straight after
@@ -25,14 +22,13 @@ impl Pool {
     /// under way goes on until the pool is idle or its deadline passes.
     #[doc(alias = "reopen")]
     pub fn reboot(&self) {
-        self.engine().reopen(self.claim.level);
-        tracing::debug!(pool = self.name(), "rebooted");
+        self.configure("rebooted", None, Limiter::reopen);
     }
 
     /// Whether the pool, or an ancestor, has been released.
     #[doc(alias = "IsClosed")]
     pub fn is_closed(&self) -> bool {
-        self.peek(|ledger| ledger.is_closed(self.claim.level))
+        self.scheduler().read(|state| state.limiter.is_closed(self.request.level))
     }
 
     /// Waits until the pool is closed, for jobs that want to wind down. It sees every release from
@@ -42,12 +38,7 @@ impl Pool {
     ///
     /// Dropping the future has no effect.
     pub fn closed(&self) -> impl Future<Output = ()> + use<> {
-        let (node, signal) =
-            (self.node.clone(), self.engine().update(|ledger| ledger.on_close(self.claim.level)));
-        async move {
-            wait_for(signal).await;
-            drop(node);
-        }
+        self.watch(Condition::Closed)
     }
 
     /// Waits until no slot is in use and nothing is queued or waiting. The pool stays open.
@@ -56,7 +47,30 @@ impl Pool {
     ///
     /// Dropping the future has no effect.
     pub async fn wait_idle(&self) {
-        wait_for(self.engine().update(|ledger| ledger.on_idle(self.claim.level))).await;
+        self.watch(Condition::Idle).await;
+    }
+
+    /// Waits until no work has a slot, whatever is queued or waiting. After [`pause`](Self::pause),
+    /// this is how to let what is running finish.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = formic::Pool::builder(1).queue(10).build()?;
+    /// let running = pool.reserve().await?;
+    /// pool.submit(async { unreachable!() }).await?;
+    ///
+    /// pool.pause();
+    /// running.submit(async { println!("finishes") })?;
+    /// pool.wait_vacant().await;
+    /// assert_eq!(pool.cancel_queued(), 1);
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future has no effect.
+    pub async fn wait_vacant(&self) {
+        self.watch(Condition::Vacant).await;
     }
 
     /// [Releases](Self::release) the pool, and waits until every slot is free, those of permits and
@@ -77,9 +91,9 @@ impl Pool {
     pub async fn release_timeout(&self, timeout: Duration) -> Result<(), ReleaseTimeout> {
         self.release();
         let drained = async {
-            self.wait_idle().await;
-            if self.claim.level == ROOT {
-                self.engine().tasks_ended().await;
+            self.watch(Condition::Drained).await;
+            if self.request.level == ROOT {
+                self.scheduler().update(|state, _| state.watch_tasks()).wait().await;
             }
         };
         tokio::time::timeout(timeout, drained)
@@ -87,15 +101,28 @@ impl Pool {
             .map_err(|_| ReleaseTimeout { running: self.running() })
     }
 
-    /// Drops the jobs accepted so far: queued ones at once, running ones at their next await.
+    /// Aborts the jobs accepted so far. Queued ones leave the queue and the counts at once, and
+    /// running ones end at their next await. Each is dropped on its own runtime, never inside this
+    /// call.
+    ///
     /// Waiters, permits, [`run`](Self::run), requests and blocking closures that have started are
     /// left alone, and the pool stays open.
     pub fn abort_all(&self) {
-        self.abort();
+        self.log("aborting all jobs", None);
+        self.scheduler().update(|state, effects| state.abort_level(self.request.level, effects));
+    }
+
+    /// Aborts the jobs that have no slot yet, as [`abort_all`](Self::abort_all) does, and returns
+    /// how many they were. Running jobs and waiters go on.
+    pub fn cancel_queued(&self) -> usize {
+        self.log("cancelling queued jobs", None);
+        self.scheduler()
+            .update(|state, _| state.limiter.cancel_within(self.request.level, |_| true))
     }
 
     /// [`release_timeout`](Self::release_timeout); and if that fails,
-    /// [`abort_all`](Self::abort_all) and a wait until those jobs are gone.
+    /// [`abort_all`](Self::abort_all) and a wait until the aborted jobs have been dropped. After the
+    /// grace it does not wait for what it can't abort, such as permits and blocking closures.
     ///
     /// # Errors
     ///
@@ -112,37 +139,41 @@ impl Pool {
     pub async fn shutdown(&self, grace: Duration) -> Result<(), ReleaseTimeout> {
         let drained = self.release_timeout(grace).await;
         if drained.is_err() {
-            self.engine().jobs_gone(&self.abort()).await;
+            self.abort_all();
+            self.watch(Condition::AbortedJobsDropped).await;
         }
         drained
     }
 
     /// Stops the pool and its descendants from granting slots, so that they behave as full. Work
-    /// that has a slot goes on. Releasing the pool, or dropping its last handle, resumes it.
+    /// that has a slot goes on. Releasing the pool resumes it, and so does dropping its last handle,
+    /// unless it is a key of a [`Keyed`](crate::Keyed) that is still there.
     pub fn pause(&self) {
-        self.node.pause();
-        tracing::debug!(pool = self.name(), "paused");
+        self.node.note_pause();
+        self.configure("paused", None, Limiter::pause);
     }
 
     /// Undoes [`pause`](Self::pause) on this pool. A paused ancestor or descendant stays paused.
     pub fn resume(&self) {
-        self.engine().update(|ledger| ledger.resume(self.claim.level));
-        tracing::debug!(pool = self.name(), "resumed");
+        self.configure("resumed", None, Limiter::resume);
     }
 
     /// Whether the pool, or an ancestor, is paused.
     pub fn is_paused(&self) -> bool {
-        self.peek(|ledger| ledger.is_paused(self.claim.level))
+        self.scheduler().read(|state| state.limiter.is_paused(self.request.level))
     }
 
-    fn abort(&self) -> Aborted {
-        tracing::debug!(pool = self.name(), "aborting all jobs");
-        self.engine().abort(self.claim.level)
-    }
-}
-
-async fn wait_for(signal: Option<CancellationToken>) {
-    if let Some(signal) = signal {
-        signal.cancelled().await;
+    /// Sees the condition from this call on, and not only from the first poll.
+    fn watch(&self, condition: Condition) -> impl Future<Output = ()> + use<> {
+        let signal =
+            self.scheduler().update(|state, _| state.limiter.watch(self.request.level, condition));
+        // The level holds the signal.
+        let node = self.node.clone();
+        async move {
+            if let Some(signal) = signal {
+                signal.wait().await;
+            }
+            drop(node);
+        }
     }
 }

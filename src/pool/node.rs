@@ -1,73 +1,79 @@
-//! One level of a pool, shared by its handles, its children and the work it has let in.
+//! One level of a pool, shared by its handles, its children and the limiter while it has work.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use tracing::Span;
-use tracing::level_filters::LevelFilter;
+use crate::limiter::{Level, LevelId, ROOT};
+use crate::scheduler::Scheduler;
+use crate::shim::{AtomicBool, AtomicUsize};
 
-use crate::admission::{Anchor, LevelId, ROOT};
-use crate::base::shim::{AtomicBool, AtomicUsize};
-use crate::engine::{Engine, Ledger};
-use crate::job::Origin;
+/// Each call walks from its level to the root, and dropping a level may drop every ancestor.
+const MOST_DEPTH: u16 = 256;
 
-/// Runs when the last reference to a level has gone.
-pub(super) type Farewell = Box<dyn FnOnce() + Send + Sync>;
+type OnDrop = Box<dyn FnOnce() + Send + Sync>;
 
 pub(super) struct Node {
-    pub(super) engine: Arc<Engine>,
+    pub(super) scheduler: Arc<Scheduler>,
     pub(super) level: LevelId,
-    pub(super) options: Options,
+    /// That of the subpool. A key has its parent's.
+    pub(super) name: Option<Arc<str>>,
+    depth: u16,
     /// How many of its references are `Pool`s, which alone can resume it.
     handles: AtomicUsize,
     ever_paused: AtomicBool,
-    farewell: Option<Farewell>,
+    on_drop: Option<OnDrop>,
     _parent: Option<Arc<Node>>,
 }
 
-/// The options that every level takes from the root, and reads without a lock.
-#[derive(Clone, Copy)]
-pub(super) struct Options {
-    pub(super) nonblocking: bool,
-    pub(super) has_queue: bool,
-    pub(super) propagate_span: bool,
-}
-
 impl Node {
-    pub(super) fn root(engine: Arc<Engine>, options: Options) -> Arc<Self> {
-        Arc::new(Self::new(engine, ROOT, options))
+    pub(super) fn root(scheduler: Arc<Scheduler>) -> Arc<Self> {
+        Arc::new(Self::new(scheduler, ROOT))
     }
 
-    /// The node for `level`, which has just been added to the ledger below this one.
-    pub(super) fn child(self: &Arc<Self>, level: LevelId, farewell: Option<Farewell>) -> Arc<Self> {
-        let mut child = Self::new(self.engine.clone(), level, self.options);
-        (child.farewell, child._parent) = (farewell, Some(self.clone()));
-        Arc::new(child)
+    /// Panics unless it may have children.
+    #[track_caller]
+    pub(super) fn check_depth(&self) {
+        assert!(self.depth < MOST_DEPTH, "subpools and keys nest at most {MOST_DEPTH} deep");
     }
 
-    fn new(engine: Arc<Engine>, level: LevelId, options: Options) -> Self {
-        let (handles, ever_paused) = (AtomicUsize::new(0), AtomicBool::new(false));
-        Self { engine, level, options, handles, ever_paused, farewell: None, _parent: None }
+    /// Adds `level` below this one. Runs no foreign code.
+    pub(super) fn child(
+        self: &Arc<Self>,
+        mut level: Level,
+        name: Option<Arc<str>>,
+        on_drop: Option<OnDrop>,
+    ) -> Arc<Self> {
+        Arc::<Self>::new_cyclic(|node| {
+            level.owner = Some(node.clone());
+            let level =
+                self.scheduler.update(|state, _| state.limiter.add_level(self.level, level));
+            let mut child = Self::new(self.scheduler.clone(), level);
+            (child.name, child.depth) = (name, self.depth + 1);
+            (child.on_drop, child._parent) = (on_drop, Some(self.clone()));
+            child
+        })
     }
 
-    /// The root is never removed from the ledger, so it needs none.
-    #[inline]
-    pub(super) fn anchor(self: &Arc<Self>) -> Option<Anchor> {
-        (self.level != ROOT).then(|| self.clone() as Anchor)
+    fn new(scheduler: Arc<Scheduler>, level: LevelId) -> Self {
+        Self {
+            scheduler,
+            level,
+            name: None,
+            depth: 0,
+            handles: AtomicUsize::new(0),
+            ever_paused: AtomicBool::new(false),
+            on_drop: None,
+            _parent: None,
+        }
     }
 
-    /// For a job that is made now.
-    #[inline]
-    pub(super) fn origin(&self) -> Origin<'_> {
-        // With no subscriber, the level is a much quicker way to learn that there is no span.
-        let traced = self.options.propagate_span && LevelFilter::current() != LevelFilter::OFF;
-        let span = if traced { Some(Span::current()).filter(|span| !span.is_none()) } else { None };
-        Origin { spares: &self.engine.spares, span }
+    /// See `Limiter::reset_key`.
+    pub(super) fn reset_key(&self, capacity: Option<usize>) {
+        self.scheduler.update(|state, _| state.limiter.reset_key(self.level, capacity));
     }
 
-    pub(super) fn pause(&self) {
+    pub(super) fn note_pause(&self) {
         self.ever_paused.store(true, Release);
-        self.engine.update(|ledger| ledger.pause(self.level));
     }
 
     #[inline]
@@ -78,25 +84,19 @@ impl Node {
     #[inline]
     pub(super) fn drop_handle(&self) {
         if self.handles.fetch_sub(1, AcqRel) == 1 && self.ever_paused.load(Acquire) {
-            self.engine.update(|ledger| {
-                // A key may have been given a new handle since, and been paused through that.
-                if self.handles.load(Acquire) == 0 {
-                    ledger.resume(self.level);
-                }
-            });
+            self.scheduler.update(|state, _| state.limiter.resume_unless_remembered(self.level));
         }
     }
 }
 
 impl Drop for Node {
     fn drop(&mut self) {
-        if self.level == ROOT {
-            self.engine.update(Ledger::abandon);
-        } else {
-            self.engine.admission.edit(|ledger| ledger.remove_level(self.level));
-        }
-        if let Some(farewell) = self.farewell.take() {
-            farewell();
+        self.scheduler.update(|state, effects| match self.level {
+            ROOT => state.abandon(effects),
+            level => state.limiter.remove_level(level),
+        });
+        if let Some(on_drop) = self.on_drop.take() {
+            on_drop();
         }
     }
 }

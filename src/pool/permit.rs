@@ -3,15 +3,16 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::thread;
 
-use super::Pool;
-use super::entrance::{Place, at_once};
+use super::handle::Pool;
 use super::node::Node;
 use super::slot::Slot;
+use super::submit::{Attach, unawaited};
 use crate::SubmitError;
-use crate::admission::Ticket;
-use crate::engine::Queued;
-use crate::job::{Detached, Job, Origin};
+use crate::job::AnyOutput;
+use crate::limiter::Ticket;
+use crate::scheduler::Scheduler;
 use crate::stats::Outcome;
 
 impl Pool {
@@ -30,7 +31,7 @@ impl Pool {
     #[inline]
     pub fn reserve(&self) -> impl Future<Output = Result<Permit, SubmitError>> + use<'_> {
         let mut slot = Slot::new(self);
-        poll_fn(move |cx| slot.poll_acquire(cx).map_ok(|()| self.permit(slot.take_ticket())))
+        poll_fn(move |cx| slot.poll_acquire(cx, None).map_ok(|()| self.permit(slot.take_ticket())))
     }
 
     /// Like [`reserve`](Self::reserve), but never waits.
@@ -41,8 +42,7 @@ impl Pool {
     #[doc(alias("try_acquire", "try_acquire_owned"))]
     #[inline]
     pub fn try_reserve(&self) -> Result<Permit, SubmitError> {
-        self.refuse_at_gate()?;
-        at_once(self.attempt_slot(&mut Place::default(), None)).map(|ticket| self.permit(ticket))
+        self.try_acquire().map(|ticket| self.permit(ticket))
     }
 
     #[inline]
@@ -74,29 +74,61 @@ impl Permit {
     ///
     /// # Errors
     ///
-    /// [`NoRuntime`](SubmitError::NoRuntime), in which case the slot is freed.
+    /// [`NoRuntime`](SubmitError::NoRuntime), in which case the slot is freed, or
+    /// [`Overload`](SubmitError::Overload) if all of its slots have been [split](Self::split) off.
     pub fn submit<F>(self, job: F) -> Result<(), SubmitError>
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let job = Job::new(job, Detached, self.origin());
-        self.start(job)
+        self.start(job, unawaited)
     }
 
-    pub(crate) fn origin(&self) -> Origin<'_> {
-        self.node.origin()
+    /// Moves `slots` of this permit's slots to a new permit, or returns `None` if it has fewer. A
+    /// permit has as many slots as the [weight](Pool::with_weight) that it was reserved with, or as
+    /// the lowest capacity that this was clamped to.
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), formic::SubmitError> {
+    /// let pool = formic::Pool::new(8);
+    /// let mut all_or_none = pool.with_weight(3).reserve().await?;
+    /// while let Some(one) = all_or_none.split(1) {
+    ///     one.submit(async { println!("one of three") })?;
+    /// }
+    /// # drop(all_or_none); pool.wait_idle().await; assert_eq!(pool.stats().completed, 4);
+    /// # Ok(()) }
+    /// ```
+    pub fn split(&mut self, slots: usize) -> Option<Self> {
+        let own = self.ticket.as_mut()?;
+        let ticket = self.node.scheduler.update(|state, _| state.limiter.split(own, slots))?;
+        Some(Self { node: self.node.clone(), ticket: Some(ticket) })
     }
 
-    pub(crate) fn start(mut self, mut job: Job) -> Result<(), SubmitError> {
-        let engine = &self.node.engine;
-        let Ok(crew) = engine.crew_for_caller(|| false) else {
-            let reason =
-                engine.update(|ledger| ledger.reject(self.node.level, SubmitError::NoRuntime));
-            return Err(engine.telemetry.refused(reason));
-        };
-        job.label_mut().stamp = engine.admission.notices.aborts();
-        engine.start(Queued { job, crew }, self.ticket.take().expect("a permit is used once"));
-        Ok(())
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.node.scheduler
+    }
+
+    pub(crate) fn start(
+        mut self,
+        future: impl Future<Output: Send> + Send + 'static,
+        mut attach: impl Attach,
+    ) -> Result<(), SubmitError> {
+        let Node { scheduler, level, .. } = &*self.node;
+        let mut job = Some(scheduler.job::<_, AnyOutput>(future));
+        let ticket = self.ticket.expect("a permit is used once");
+        let started = scheduler.with_destination(|destination| {
+            scheduler.update(|state, effects| {
+                if state.limiter.slots(ticket) == 0 {
+                    return Err(SubmitError::Overload.into());
+                }
+                let place = state.place(destination)?;
+                let mut job = job.take().expect("a job is started once");
+                attach(state, job.header_mut(), effects);
+                state.start(ticket, *level, job, place, effects);
+                Ok(())
+            })
+        });
+        self.ticket.take_if(|_| started.is_ok());
+        started.map_err(|reason| scheduler.refuse(*level, reason))
     }
 }
 
@@ -104,7 +136,8 @@ impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.node.engine.free(ticket, Outcome::Completed);
+            let outcome = if thread::panicking() { Outcome::Panicked } else { Outcome::Completed };
+            self.node.scheduler.release(ticket, outcome);
         }
     }
 }
@@ -112,7 +145,7 @@ impl Drop for Permit {
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit")
-            .field("pool", &self.node.engine.telemetry.name())
+            .field("pool", &self.node.scheduler.telemetry.name())
             .finish_non_exhaustive()
     }
 }

@@ -1,11 +1,12 @@
 //! Handles that share one capacity on different terms. Each is a [`Pool`] again.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::Pool;
+use super::handle::Pool;
 use super::node::Node;
 use crate::Priority;
-use std::sync::Arc;
+use crate::limiter::{Kind, Level};
 
 impl Pool {
     /// A pool with its own limit inside this one's, on the same workers.
@@ -26,16 +27,29 @@ impl Pool {
     ///
     /// # Panics
     ///
-    /// If `capacity` is 0.
+    /// If `capacity` is 0, or subpools and keys would be nested more than 256 deep.
     #[must_use]
     #[track_caller]
     pub fn subpool(&self, capacity: usize) -> Self {
+        self.new_subpool(None, capacity)
+    }
+
+    /// A [subpool](Self::subpool) with a name to show in events, metrics and `Debug`.
+    ///
+    /// # Panics
+    ///
+    /// As `subpool`.
+    #[must_use]
+    #[track_caller]
+    pub fn named_subpool(&self, name: impl Into<String>, capacity: usize) -> Self {
+        self.new_subpool(Some(name.into().into()), capacity)
+    }
+
+    #[track_caller]
+    fn new_subpool(&self, name: Option<Arc<str>>, capacity: usize) -> Self {
         assert!(capacity > 0, "the limit of a subpool must be at least 1, not 0");
-        let level = self
-            .engine()
-            .admission
-            .edit(|ledger| ledger.add_level(self.claim.level, capacity, false));
-        self.with_node(self.node.child(level, None))
+        self.node.check_depth();
+        self.with_node(self.node.child(Level::new(capacity, Kind::Pool), name, None))
     }
 
     /// The same pool, further up or down the line.
@@ -46,7 +60,7 @@ impl Pool {
     #[must_use]
     pub fn with_priority(&self, priority: Priority) -> Self {
         let mut pool = self.clone();
-        pool.claim.priority = priority;
+        pool.request.priority = priority;
         pool
     }
 
@@ -64,7 +78,7 @@ impl Pool {
     pub fn with_weight(&self, weight: usize) -> Self {
         assert!(weight > 0, "the weight of a job must be at least 1, not 0");
         let mut pool = self.clone();
-        pool.claim.weight = weight;
+        pool.request.weight = weight;
         pool
     }
 
@@ -76,14 +90,8 @@ impl Pool {
         pool
     }
 
-    /// Whether the user has said how long or how many may wait.
-    #[cfg(feature = "http")]
-    pub(crate) fn bounds_waiting(&self) -> bool {
-        self.max_wait.is_some() || self.peek(|ledger| ledger.bounds_waiters(self.claim.level))
-    }
-
     /// A handle on a descendant, on this handle's terms.
     pub(super) fn with_node(&self, node: Arc<Node>) -> Self {
-        Self::on(node, self.claim, self.max_wait)
+        Self::on(node, self.request, self.max_wait)
     }
 }

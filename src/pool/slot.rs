@@ -1,17 +1,18 @@
 //! A slot held by the caller itself, for work that runs in place.
 
 use std::borrow::Borrow;
-use std::future::Future;
 use std::pin::Pin;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tokio::task::coop;
 
-use super::Pool;
-use super::entrance::{Admitted, Place};
+use super::handle::Pool;
+use super::waiter::{Patience, Waiter, at_once};
 use crate::SubmitError;
-use crate::admission::{Ticket, Want, holder};
+use crate::limiter::Ticket;
+use crate::scheduler::{Denied, holder};
 use crate::stats::Outcome;
 
 impl Pool {
@@ -43,27 +44,49 @@ impl Pool {
         Run { future: Some(future), slot: Slot::new(self) }
     }
 
-    /// Takes a slot, or else waits in `place` if there is a waker.
-    #[inline(always)]
-    pub(super) fn attempt_slot(
+    /// Takes a slot without waiting.
+    #[inline]
+    pub(super) fn try_acquire(&self) -> Result<Ticket, SubmitError> {
+        self.scheduler().refuse_quickly(self.request)?;
+        let ticket = self.scheduler().acquire_quickly(self.request);
+        ticket
+            .map_or_else(|| at_once(self.attempt_slot(&mut Waiter::default(), Patience::None)), Ok)
+    }
+
+    /// Out of line, to keep the way through the fast path short.
+    fn poll_slot(
         &self,
-        place: &mut Place,
-        waker: Option<&Waker>,
+        waiter: &mut Waiter,
+        cx: &mut Context<'_>,
+        default_wait: Option<Duration>,
     ) -> Poll<Result<Ticket, SubmitError>> {
-        if let Some(ticket) = self.take_at_gate(place) {
-            return Poll::Ready(Ok(ticket));
+        waiter.poll(cx, self, |waiter| self.attempt_slot(waiter, self.patience(default_wait)))
+    }
+
+    #[inline]
+    fn attempt_slot(
+        &self,
+        waiter: &mut Waiter,
+        patience: Patience,
+    ) -> Poll<Result<Ticket, SubmitError>> {
+        let answer = waiter.ask(self, None, patience, |state, caller, _| {
+            if caller.waiter.is_none() {
+                state.wants_fast_path = self.request.is_one_root_slot();
+            }
+            Ok(state.acquire(caller))
+        });
+        match answer {
+            Ok(ticket) => ticket.map(Ok),
+            Err(Denied::Refused(reason)) => Poll::Ready(Err(reason)),
+            Err(Denied::NoWorker) => unreachable!("only a job needs a worker"),
         }
-        self.ask(place, Want::Slot, waker).map_ok(|admitted| match admitted {
-            Admitted::Granted(ticket) => ticket,
-            Admitted::Queued(_) => unreachable!("only jobs are queued"),
-        })
     }
 }
 
 /// First a place in line, then a slot. Dropping it gives up either.
 pub(crate) struct Slot<P: Borrow<Pool>> {
     pool: P,
-    place: Place,
+    waiter: Waiter,
     ticket: Option<Ticket>,
     /// How the work has ended if the slot is dropped now.
     outcome: Outcome,
@@ -72,40 +95,37 @@ pub(crate) struct Slot<P: Borrow<Pool>> {
 impl<P: Borrow<Pool>> Slot<P> {
     #[inline]
     pub(crate) fn new(pool: P) -> Self {
-        Self { pool, place: Place::default(), ticket: None, outcome: Outcome::Cancelled }
+        Self { pool, waiter: Waiter::default(), ticket: None, outcome: Outcome::Cancelled }
     }
 
-    /// The handle may be swapped only for another on the same level, with the same claim.
     #[cfg(feature = "http")]
     #[inline]
-    pub(crate) fn pool_mut(&mut self) -> &mut P {
-        &mut self.pool
+    pub(crate) fn pool(&self) -> &P {
+        &self.pool
     }
 
-    /// Whether the slot is held, once the lock-free way has been tried. Spends no budget, so it is
-    /// for callers that have other awaits of their own.
-    #[cfg(feature = "tower")]
+    /// Ready once the slot is held, and at once from then on. `default_wait` bounds the wait if the
+    /// pool puts no bound on its time.
     #[inline]
-    pub(crate) fn try_at_gate(&mut self) -> bool {
-        if self.ticket.is_none() {
-            self.ticket = self.pool.borrow().take_at_gate(&self.place);
+    pub(crate) fn poll_acquire(
+        &mut self,
+        cx: &mut Context<'_>,
+        default_wait: Option<Duration>,
+    ) -> Poll<Result<(), SubmitError>> {
+        if self.ticket.is_some() {
+            return Poll::Ready(Ok(()));
         }
-        self.ticket.is_some()
-    }
-
-    /// Ready once the slot is held, and at once from then on.
-    #[inline]
-    pub(crate) fn poll_acquire(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), SubmitError>> {
-        if self.ticket.is_none() {
-            let pool = self.pool.borrow();
-            let budget = ready!(coop::poll_proceed(cx));
-            let Poll::Ready(answer) = pool.attempt_slot(&mut self.place, Some(cx.waker())) else {
-                return pool.poll_deadline(&mut self.place, cx);
-            };
-            budget.made_progress();
-            self.ticket = Some(answer?);
+        let pool = self.pool.borrow();
+        let budget = ready!(coop::poll_proceed(cx));
+        if !self.waiter.is_in_line() {
+            self.ticket = pool.scheduler().acquire_quickly(pool.request);
         }
-        Poll::Ready(Ok(()))
+        let answer = match self.ticket {
+            Some(ticket) => Ok(ticket),
+            None => ready!(pool.poll_slot(&mut self.waiter, cx, default_wait)),
+        };
+        budget.made_progress();
+        Poll::Ready(answer.map(|ticket| self.ticket = Some(ticket)))
     }
 
     /// Runs a piece of the work that the slot is held for.
@@ -113,7 +133,7 @@ impl<P: Borrow<Pool>> Slot<P> {
     pub(crate) fn hold<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let ticket = self.ticket.as_mut().expect("the slot is held");
         self.outcome = Outcome::Panicked;
-        let result = holder::holding(self.pool.borrow().engine().id(), ticket, work);
+        let result = holder::hold(self.pool.borrow().scheduler(), ticket, work);
         self.outcome = Outcome::Cancelled;
         result
     }
@@ -133,7 +153,7 @@ impl<P: Borrow<Pool>> Slot<P> {
     #[inline]
     fn free(&mut self, outcome: Outcome) {
         if let Some(ticket) = self.ticket.take() {
-            self.pool.borrow().engine().free(ticket, outcome);
+            self.pool.borrow().scheduler().release(ticket, outcome);
         }
     }
 }
@@ -141,7 +161,7 @@ impl<P: Borrow<Pool>> Slot<P> {
 impl<P: Borrow<Pool>> Drop for Slot<P> {
     #[inline]
     fn drop(&mut self) {
-        self.pool.borrow().leave(&mut self.place);
+        self.waiter.leave(self.pool.borrow());
         self.free(self.outcome);
     }
 }
@@ -161,7 +181,7 @@ impl<F: Future> Future for Run<'_, F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        ready!(this.slot.poll_acquire(cx))?;
+        ready!(this.slot.poll_acquire(cx, None))?;
         let output = ready!(this.slot.hold(|| {
             let output = ready!(
                 this.future.as_mut().as_pin_mut().expect("polled after completion").poll(cx)

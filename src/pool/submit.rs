@@ -8,12 +8,12 @@ use std::thread::{self, Thread};
 use tokio::task::coop;
 use tokio::time::Instant;
 
-use super::Pool;
-use super::entrance::{Admitted, Place, at_once};
+use super::handle::Pool;
+use super::waiter::{Patience, Waiter, at_once};
 use crate::SubmitError;
-use crate::admission::{Ticket, Want};
-use crate::engine::{CrewRef, Engine, Queued};
-use crate::job::{Detached, Job, Origin};
+use crate::effect::Effects;
+use crate::job::{AnyOutput, FreeList, Header, InheritedSpan, Job};
+use crate::scheduler::State;
 
 impl Pool {
     /// Runs `job` on a worker, first waiting for a slot or for room in the
@@ -33,8 +33,8 @@ impl Pool {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let mut submit = Submit::new(self, Job::new(job, Detached, self.origin()));
-        poll_fn(move |cx| submit.poll(cx).map_ok(drop))
+        let mut submit = Submit::new(self, self.job(job));
+        poll_fn(move |cx| submit.poll(cx, unawaited))
     }
 
     /// Like [`submit`](Self::submit), but never waits.
@@ -48,8 +48,8 @@ impl Pool {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.refuse_job_at_gate()?;
-        Submit::new(self, Job::new(job, Detached, self.origin())).now().map(drop)
+        self.refuse_job_quickly()?;
+        Submit::new(self, self.job(job)).now(unawaited)
     }
 
     /// Like [`submit`](Self::submit), for plain threads: it blocks the thread while it waits.
@@ -68,74 +68,63 @@ impl Pool {
     {
         // Only tokio knows whether this thread may block, and it only tells by panicking.
         drop(tokio::sync::Mutex::new(()).blocking_lock());
-        Submit::new(self, Job::new(job, Detached, self.origin())).block()
-    }
-
-    /// For a job that is made now.
-    #[inline]
-    pub(crate) fn origin(&self) -> Origin<'_> {
-        self.node.origin()
+        Submit::new(self, self.job(job)).block()
     }
 
     /// Spares a caller that won't wait the making of a job that would be refused.
     #[inline]
-    pub(crate) fn refuse_job_at_gate(&self) -> Result<(), SubmitError> {
-        if self.node.options.has_queue { Ok(()) } else { self.refuse_at_gate() }
+    pub(crate) fn refuse_job_quickly(&self) -> Result<(), SubmitError> {
+        let scheduler = self.scheduler();
+        if scheduler.options.has_queue { Ok(()) } else { scheduler.refuse_quickly(self.request) }
     }
 
-    /// How many jobs a stream keeps unfinished.
-    pub(crate) fn stream_window(&self) -> usize {
-        const WHEN_UNBOUNDED: usize = 4096;
-        match self.peek(|ledger| ledger.reachable_capacity(self.claim.level)) {
-            usize::MAX => WHEN_UNBOUNDED,
-            capacity => capacity,
-        }
+    #[inline(always)]
+    pub(crate) fn job(&self, future: impl Future<Output: Send> + Send + 'static) -> Job {
+        self.scheduler().job::<_, AnyOutput>(future)
+    }
+
+    pub(crate) fn blocking_job<T>(&self, work: impl FnOnce() -> T + Send + 'static) -> Job
+    where
+        T: Send + 'static,
+    {
+        let mut job = self.job(async move { work() });
+        job.header_mut().blocking = true;
+        job
+    }
+
+    #[inline]
+    pub(super) fn span_for_job(&self) -> Option<InheritedSpan> {
+        self.scheduler().span_for_job()
     }
 }
 
-/// Becomes a job if it is accepted. The change runs under a lock, so it only moves data.
+/// Becomes a job if it is accepted. The change runs under the pool's lock, so it only moves data.
 pub(crate) trait IntoJob {
-    fn into_job(self) -> Job;
+    fn into_job(self, free: &FreeList) -> Job;
 }
 
 impl IntoJob for Job {
     #[inline]
-    fn into_job(self) -> Job {
+    fn into_job(self, _: &FreeList) -> Job {
         self
     }
 }
 
-/// An accepted job that had no slot yet.
-pub(crate) struct QueuedJob {
-    engine: Arc<Engine>,
-    ticket: Ticket,
-}
+/// Runs under the pool's lock as a job is accepted, to say where its result goes.
+pub(crate) trait Attach: FnMut(&mut State, &mut Header, &mut Effects) {}
 
-impl QueuedJob {
-    /// Cancels the job if it is still queued.
-    pub(crate) fn withdraw(&self) {
-        self.engine.withdraw(self.ticket);
-    }
-}
+impl<F: FnMut(&mut State, &mut Header, &mut Effects)> Attach for F {}
 
-/// The ticket of a job that was queued, for those who may want to withdraw it.
-pub(crate) struct Accepted<'a>(&'a Pool, Option<Ticket>);
-
-impl Accepted<'_> {
-    #[inline]
-    pub(crate) fn queued(self) -> Option<QueuedJob> {
-        self.1.map(|ticket| QueuedJob { engine: self.0.engine().clone(), ticket })
-    }
-}
-
-type Submitted<'a> = Result<Accepted<'a>, SubmitError>;
+/// The `Attach` of a job whose result goes nowhere.
+#[inline]
+pub(super) fn unawaited(_: &mut State, _: &mut Header, _: &mut Effects) {}
 
 /// One job's way into the pool.
 pub(crate) struct Submit<'a, J = Job> {
     pool: &'a Pool,
     /// Still here after a refusal.
     pub(super) job: Option<J>,
-    place: Place,
+    waiter: Waiter,
 }
 
 /// An argument is never pinned.
@@ -144,107 +133,85 @@ impl<J> Unpin for Submit<'_, J> {}
 impl<'a, J: IntoJob> Submit<'a, J> {
     #[inline]
     pub(crate) fn new(pool: &'a Pool, job: J) -> Self {
-        Self { pool, job: Some(job), place: Place::default() }
+        Self { pool, job: Some(job), waiter: Waiter::default() }
     }
 
     #[inline]
-    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Submitted<'a>> {
+    pub(crate) fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        mut attach: impl Attach,
+    ) -> Poll<Result<(), SubmitError>> {
+        let (pool, job) = (self.pool, &mut self.job);
+        let patience = pool.patience(None);
         // Charged first: once the job is accepted, the caller has to hear of it.
         let budget = ready!(coop::poll_proceed(cx));
-        match self.attempt(Some(cx.waker()), false) {
-            Poll::Pending => self.pool.poll_deadline(&mut self.place, cx),
-            answer => {
-                budget.made_progress();
-                answer
-            }
-        }
+        let attempt = |waiter: &mut _| attempt(pool, waiter, job, patience, &mut attach);
+        let answer = ready!(self.waiter.poll(cx, pool, attempt));
+        budget.made_progress();
+        Poll::Ready(answer)
     }
 
     /// Submits without waiting.
     #[inline]
-    pub(crate) fn now(&mut self) -> Submitted<'a> {
-        at_once(self.attempt(None, false))
-    }
-
-    /// Submits a job of a stream, which is queued if there is no slot.
-    #[inline]
-    pub(crate) fn streamed(&mut self) -> Submitted<'a> {
-        at_once(self.attempt(None, true))
+    pub(crate) fn now(&mut self, attach: impl Attach) -> Result<(), SubmitError> {
+        at_once(attempt(self.pool, &mut self.waiter, &mut self.job, Patience::None, attach))
     }
 
     fn block(&mut self) -> Result<(), SubmitError> {
         thread_local! {
             static UNPARK: Waker = Arc::new(Unpark(thread::current())).into();
         }
+        let (pool, waiter) = (self.pool, &mut self.waiter);
         // No runtime need be driving timers for this thread, and tokio's clock may stand still.
         let began = std::time::Instant::now();
         loop {
-            if let Poll::Ready(answer) = UNPARK.with(|waker| self.attempt(Some(waker), false)) {
-                return answer.map(drop);
+            let patience = pool.patience(None);
+            if let Poll::Ready(answer) = attempt(pool, waiter, &mut self.job, patience, unawaited) {
+                return answer;
             }
-            if self.pool.max_wait.is_some_and(|max_wait| began.elapsed() >= max_wait) {
-                return Err(self.pool.refuse(&mut self.place, SubmitError::Timeout));
+            if pool.max_wait.is_some_and(|max_wait| began.elapsed() >= max_wait) {
+                return Err(waiter.give_up(pool, SubmitError::Timeout));
             }
-            match self.place.deadline() {
-                Some(deadline) => {
-                    thread::park_timeout(deadline.saturating_duration_since(Instant::now()))
+            if UNPARK.with(|waker| waiter.is_notified(&mut Context::from_waker(waker))) {
+                continue;
+            }
+            match waiter.alarm() {
+                Some(alarm) => {
+                    thread::park_timeout(alarm.saturating_duration_since(Instant::now()))
                 }
                 None => thread::park(),
             }
         }
     }
-
-    #[inline(always)]
-    fn attempt(&mut self, waker: Option<&Waker>, streamed: bool) -> Poll<Submitted<'a>> {
-        let (pool, engine) = (self.pool, self.pool.engine());
-        let crew = engine
-            .crew_for_caller(|| pool.is_closed())
-            .map_err(|reason| pool.refuse(&mut self.place, reason))?;
-        // Read first, so that an abort that comes after the job is let in can't miss it.
-        let stamp = engine.admission.notices.aborts();
-        let Some(ticket) = pool.take_at_gate(&self.place) else {
-            return self.ask(crew, stamp, waker, streamed);
-        };
-        engine.start(Queued { job: take_job(&mut self.job, stamp), crew }, ticket);
-        Poll::Ready(Ok(Accepted(pool, None)))
-    }
-
-    #[inline(never)]
-    fn ask(
-        &mut self,
-        crew: CrewRef,
-        stamp: u64,
-        waker: Option<&Waker>,
-        streamed: bool,
-    ) -> Poll<Submitted<'a>> {
-        let (pool, engine) = (self.pool, self.pool.engine());
-        let mut accept = || Queued { job: take_job(&mut self.job, stamp), crew: crew.clone() };
-        let want = if streamed { Want::Streamed(&mut accept) } else { Want::Job(&mut accept) };
-        let queued = match ready!(pool.ask(&mut self.place, want, waker))? {
-            Admitted::Granted(ticket) => {
-                engine.start(accept(), ticket);
-                None
-            }
-            Admitted::Queued(ticket) => {
-                engine.watch_over(&crew, ticket);
-                Some(ticket)
-            }
-        };
-        Poll::Ready(Ok(Accepted(pool, queued)))
-    }
 }
 
 #[inline]
-fn take_job(source: &mut Option<impl IntoJob>, stamp: u64) -> Job {
-    let mut job = source.take().expect("polled after completion").into_job();
-    job.label_mut().stamp = stamp;
-    job
+fn attempt(
+    pool: &Pool,
+    waiter: &mut Waiter,
+    job: &mut Option<impl IntoJob>,
+    patience: Patience,
+    mut attach: impl Attach,
+) -> Poll<Result<(), SubmitError>> {
+    let scheduler = pool.scheduler();
+    let answer = scheduler.with_destination(|destination| {
+        waiter.ask(pool, Some(destination), patience, |state, caller, effects| {
+            let place = state.place(destination)?;
+            let job = job.take().expect("polled after completion");
+            let mut job = job.into_job(&scheduler.free_list);
+            attach(state, job.header_mut(), effects);
+            state.accept(caller, job, place, effects);
+            Ok(())
+        })
+    });
+    answer?.map(Ok)
 }
 
 impl<J> Drop for Submit<'_, J> {
     #[inline]
     fn drop(&mut self) {
-        self.pool.leave(&mut self.place);
+        self.waiter.leave(self.pool);
     }
 }
 

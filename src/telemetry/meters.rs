@@ -77,7 +77,7 @@ impl Meters {
         match reading {
             Reading::Waited(time) => self.waited.record(*time),
             Reading::Held(time) => self.held.record(*time),
-            Reading::Changed { before, after } => self.record_change(before, after),
+            Reading::Changed(stats) => self.record_change(&stats[0], &stats[1]),
         }
     }
 

@@ -14,7 +14,8 @@ use crate::{Stats, SubmitError};
 pub(crate) enum Reading {
     Waited(Duration),
     Held(Duration),
-    Changed { before: Stats, after: Stats },
+    /// The root's figures before and after.
+    Changed(Box<[Stats; 2]>),
 }
 
 pub(crate) struct Telemetry {

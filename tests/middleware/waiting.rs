@@ -42,19 +42,18 @@ async fn an_http_request_waits_one_second_by_default() {
     assert_eq!(refused_after(Pool::new(1)).await, Some(SECOND));
     assert_eq!(refused_after(built(|pool| pool.queue(8))).await, Some(SECOND));
     assert_eq!(refused_after(Pool::new(8).keyed(1).get("key")).await, Some(SECOND));
+    assert_eq!(refused_after(built(|pool| pool.max_waiting(8))).await, Some(SECOND));
+    assert_eq!(refused_after(Pool::new(8).keyed(1).max_waiting(8).get("key")).await, Some(SECOND));
 }
 
 #[tokio::test(start_paused = true)]
-async fn any_explicit_bound_replaces_the_default() {
+async fn only_a_bound_in_time_replaces_the_default() {
     let long = 5 * SECOND;
     assert_eq!(refused_after(built(|pool| pool.max_wait(long))).await, Some(long));
     assert_eq!(refused_after(Pool::new(1).with_max_wait(long)).await, Some(long));
     assert_eq!(refused_after(built(|pool| pool.codel(SECOND, long))).await, Some(long));
     assert_eq!(refused_after(built(|pool| pool.nonblocking(true))).await, Some(Duration::ZERO));
     assert_eq!(refused_after(built(|pool| pool.max_wait(Duration::MAX))).await, None);
-    assert_eq!(refused_after(built(|pool| pool.max_waiting(8))).await, None);
-    assert_eq!(refused_after(built(|pool| pool.max_waiting(8)).subpool(1)).await, None);
-    assert_eq!(refused_after(Pool::new(8).keyed(1).max_waiting(8).get("key")).await, None);
 }
 
 #[tokio::test(start_paused = true)]

@@ -8,7 +8,7 @@ use tokio::time::sleep;
 use crate::support::{Fate::*, *};
 
 #[test]
-fn abort_all_drops_queued_jobs_at_once_and_running_ones_at_their_await() {
+fn abort_all_empties_the_queue_at_once_and_drops_each_job_on_its_runtime() {
     paused_each(Way::QUEUEING, async |way| {
         let pool = Pool::builder(2).queue(2).build().unwrap();
         let jobs = Jobs::default();
@@ -16,9 +16,10 @@ fn abort_all_drops_queued_jobs_at_once_and_running_ones_at_their_await() {
             way.call(&pool, jobs.held(id)).await;
         }
         pool.abort_all();
-        assert_eq!(jobs.fates()[2..], [Discarded; 2]);
+        assert_eq!(jobs.fates(), [Running, Running, Unstarted, Unstarted]);
+        assert_counts!(pool, running: 2, accepted: 4, cancelled: 2);
         settle().await;
-        assert_eq!(jobs.fates()[..2], [Interrupted; 2]);
+        assert_eq!(jobs.fates(), [Interrupted, Interrupted, Discarded, Discarded]);
         assert!(!pool.is_closed());
         assert_counts!(pool, accepted: 4, cancelled: 4);
         assert_full_capacity(&pool).await;

@@ -133,18 +133,57 @@ fn a_queued_closure_can_be_aborted() {
 }
 
 #[test]
-fn shutdown_waits_for_a_started_closure() {
+fn shutdown_waits_for_a_started_closure_only_through_the_grace() {
     paused(async {
-        let pool = Pool::new(1);
+        let pool = Pool::builder(1).queue(1).build().unwrap();
         let (handle, hold) = started_closure(&pool).await;
+        let queued = pool.spawn_blocking(|| 8).await.unwrap();
         let mut shutdown = suspended(pool.shutdown(SECOND));
-        for _ in 0..3 {
-            tokio::time::advance(MINUTE).await;
-            assert_pending!(shutdown.poll());
-        }
+        tokio::time::advance(SECOND / 2).await;
+        assert_pending!(shutdown.poll());
+        tokio::time::advance(SECOND).await;
+        assert_eq!(shutdown.await.unwrap_err().running(), 1);
+        assert!(queued.is_finished() && !handle.is_finished());
+
         drop(hold);
-        assert!(shutdown.await.is_err());
-        assert_counts!(pool, accepted: 1, completed: 1);
         assert_eq!(handle.await.unwrap(), 7);
+        assert_counts!(pool, accepted: 2, completed: 1, cancelled: 1);
+    });
+}
+
+#[test]
+fn a_closure_starts_while_its_caller_keeps_the_thread() {
+    async fn start_and_block(pool: Pool) {
+        let (announce, started) = mpsc::channel();
+        let handle = pool.spawn_blocking(move || announce.send(())).await.unwrap();
+        started.recv().unwrap();
+        handle.await.unwrap().unwrap();
+    }
+    paused(start_and_block(Pool::new(1)));
+    threaded(async {
+        let pool = Pool::new(1);
+        for _ in 0..10 {
+            tokio::spawn(start_and_block(pool.clone())).await.unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_runtime_that_shuts_down_cancels_a_long_queue_of_closures_without_recursion() {
+    guarded(|| {
+        let pool = Pool::builder(1).queue(usize::MAX).build().unwrap();
+        let runtime = threaded_runtime(2);
+        let hold = runtime.block_on(async {
+            let (_, hold) = started_closure(&pool).await;
+            for _ in 0..20_000 {
+                drop(pool.spawn_blocking(|| ()).await.unwrap());
+            }
+            hold
+        });
+        runtime.shutdown_background();
+        drop(hold);
+        futures::executor::block_on(pool.wait_idle());
+        let stats = pool.stats();
+        assert_eq!((stats.accepted, stats.completed + stats.cancelled), (20_001, 20_001));
     });
 }

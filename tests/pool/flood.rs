@@ -1,6 +1,4 @@
 //! What comes straight after a flood of tiny jobs is not stranded.
-//!
-//! An optimised build keeps such a flood on one thread, and a slower one does not. Both must pass.
 
 use std::sync::{Arc, Barrier, mpsc};
 

@@ -1,8 +1,9 @@
-//! One line for queued jobs and waiters, and how far a newcomer may pass it.
+//! One line for queued jobs and waiters, which no newcomer passes.
 
 use formic::Pool;
 use formic::SubmitError::Overload;
-use tokio_test::{assert_pending, assert_ready_ok};
+use tokio::time::sleep;
+use tokio_test::assert_ready_ok;
 
 use crate::support::*;
 
@@ -51,66 +52,35 @@ fn a_queued_job_is_never_passed() {
 }
 
 #[test]
-fn a_waiter_that_is_not_polled_is_passed_at_most_1024_times() {
-    paused(async {
-        let pool = Pool::new(1);
-        let slot = pool.try_reserve().unwrap();
-        let mut waiter = suspended(pool.reserve());
-        drop(slot);
-        let passes = (0..2000).take_while(|_| pool.try_reserve().is_ok()).count();
-        assert!(passes <= 1024, "{passes}");
-        assert!(waiter.is_woken());
-        drop(assert_ready_ok!(waiter.poll()));
-    });
-}
-
-/// Frees the only slot and snatches it back before the waiter is polled, for as long as that works.
-async fn times_passed_after(wait: std::time::Duration) -> usize {
-    let pool = Pool::new(1);
-    let mut slot = pool.try_reserve().unwrap();
-    let mut waiter = suspended(tokio::task::unconstrained(pool.reserve()));
-    tokio::time::advance(wait).await;
-    for passes in 0..2000 {
-        drop(slot);
-        assert!(waiter.is_woken());
-        let Ok(snatched) = pool.try_reserve() else {
-            drop(assert_ready_ok!(waiter.poll()));
-            return passes;
-        };
-        slot = snatched;
-        assert_pending!(waiter.poll());
-    }
-    panic!("the waiter starves");
-}
-
-#[test]
-fn a_waiter_that_keeps_finding_its_slot_taken_is_passed_at_most_1024_times() {
-    paused(async {
-        assert!(times_passed_after(std::time::Duration::ZERO).await <= 1024);
-    });
-}
-
-#[test]
-fn a_waiter_a_millisecond_old_that_finds_its_slot_taken_gets_the_next() {
-    paused(async {
-        assert!(times_passed_after(MILLISECOND).await <= 1);
-    });
-}
-
-#[test]
-fn a_passed_waiter_keeps_its_place_among_the_waiters() {
-    paused(async {
+fn no_newcomer_takes_the_slot_of_a_waiter_that_has_not_been_polled() {
+    paused_each(Way::ALL, async |way| {
         let (pool, jobs) = (Pool::new(1), Jobs::default());
         let slot = pool.try_reserve().unwrap();
-        for id in 0..3 {
-            waiter(&pool, jobs.quick(id)).await;
-        }
+        let mut waiter = suspended(way.enter(&pool, jobs.quick(0)));
         drop(slot);
-        let newcomer = pool.try_reserve();
+        assert_eq!(pool.try_reserve().err(), Some(Overload));
+        assert_eq!(pool.try_submit(async {}), Err(Overload));
+        let newcomer = suspended(pool.submit(jobs.quick(1)));
+        assert_ready_ok!(waiter.poll());
+        newcomer.await.unwrap();
         settle().await;
-        drop(newcomer);
-        settle().await;
-        assert_eq!(jobs.started(), [0, 1, 2]);
+        assert_eq!(jobs.started(), [0, 1]);
+    });
+}
+
+#[test]
+fn one_more_caller_beside_many_loops_waits_as_long_as_on_a_semaphore() {
+    paused_each([0, 16], async |queue| {
+        let pool = Pool::builder(64).queue(queue).build().unwrap();
+        for _ in 0..100 {
+            let pool = pool.clone();
+            tokio::spawn(async move {
+                while pool.submit(async { sleep(10 * MILLISECOND).await }).await.is_ok() {}
+            });
+        }
+        sleep(103 * MILLISECOND).await;
+        // It is 101st in a line that moves 64 places in 10 ms.
+        assert_eq!(timed(pool.run(async {})).await, (Ok(()), 17 * MILLISECOND));
     });
 }
 

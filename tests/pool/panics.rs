@@ -79,9 +79,9 @@ fn a_panic_reaches_on_panic_when_try_for_each_is_dropped_before_it_returns() {
         let each = |panics| async move {
             if panics { boom::<Result<(), ()>>().await } else { pending().await }
         };
-        let mut call = suspended(pool.try_for_each([true, false], each));
+        let call = suspended(pool.try_for_each([true, false], each));
         settle().await;
-        assert!(call.poll().is_pending(), "it waits for the other job to go");
+        assert!(call.is_woken());
         assert_eq!(reports.try_iter().count(), 0);
         drop(call);
         assert_eq!(Vec::from_iter(reports.try_iter()), ["boom"]);

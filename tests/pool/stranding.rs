@@ -1,4 +1,4 @@
-//! Nobody is left waiting behind a worker's next job, in tokio's LIFO slot or for an errand.
+//! Nobody is left waiting behind a worker's next job, in tokio's LIFO slot or for a deferred wake.
 
 use std::future::pending;
 use std::sync::{Arc, Barrier, mpsc};
@@ -203,19 +203,4 @@ fn every_handle_is_woken_when_one_worker_runs_job_after_job() {
         settle().await;
         assert!(handles.iter().all(|handle| handle.is_woken()));
     });
-}
-
-#[test]
-fn on_a_pool_that_runtimes_share_each_result_is_received_before_the_next_job_starts() {
-    let pool = Pool::unbounded();
-    paused(warm_up(&pool));
-    let receiver = async move {
-        let jobs = Jobs::default();
-        let handles = Vec::from_iter((0..100).map(|id| pool.try_spawn(jobs.quick(id)).unwrap()));
-        for (id, handle) in handles.into_iter().enumerate() {
-            handle.await.unwrap();
-            assert_eq!(jobs.started().last(), Some(&id));
-        }
-    };
-    paused(async { tokio::spawn(receiver).await.unwrap() });
 }

@@ -43,7 +43,10 @@ impl Map {
 }
 
 fn after_a_second(item: usize) -> Job<usize> {
-    sleep(SECOND).map(move |()| item).boxed()
+    Box::pin(async move {
+        sleep(SECOND).await;
+        item
+    })
 }
 
 async fn sorted(results: Results) -> Vec<usize> {
@@ -110,12 +113,12 @@ fn pulled_items_start_and_finish_while_the_consumer_is_busy() {
         let (pool, jobs) = (Pool::new(2), Jobs::default());
         let slots = [(); 2].map(|()| pool.try_reserve().unwrap());
         let _unpolled = map.started(100, &pool, &jobs).await;
-        assert_counts!(pool, running: 2, queued: 2, accepted: 4);
+        assert_counts!(pool, running: 2, queued: 8, accepted: 10);
 
         drop(slots);
-        jobs.finish(0..2).await;
-        assert_eq!(jobs.fates(), [Finished; 2]);
-        assert_counts!(pool, accepted: 4, completed: 4);
+        jobs.finish(0..8).await;
+        assert_eq!(jobs.fates(), [Finished; 8]);
+        assert_counts!(pool, accepted: 10, completed: 10);
     });
 }
 
@@ -127,7 +130,7 @@ fn pulled_items_do_not_use_up_the_queue() {
         let _results = map.started(9, &pool, &Jobs::default()).await;
         assert_eq!(pool.try_submit(async {}), Ok(()));
         assert_eq!(pool.try_submit(async {}), Err(SubmitError::Overload));
-        assert_counts!(pool, running: 1, queued: 2, accepted: 3, rejected: 1);
+        assert_counts!(pool, running: 1, queued: 5, accepted: 6, rejected: 1);
     });
 }
 
@@ -154,7 +157,7 @@ fn a_stuck_first_job_stops_map_from_reading_far_ahead() {
         let consumer = Caller::start(results.count()).await;
         assert!(consumer.is_waiting().await);
         let pulled = pool.stats().accepted;
-        assert!((4..=16).contains(&pulled), "{pulled}");
+        assert_eq!(pulled, 16);
     });
 }
 
@@ -212,21 +215,22 @@ fn a_panic_is_one_item_with_its_position() {
 }
 
 #[test]
-fn on_release_the_started_jobs_come_first_then_one_refusal() {
+fn on_release_the_pulled_items_come_first_then_one_refusal() {
     paused_each(BOTH, async |map| {
         let (pool, jobs) = (Pool::new(2), Jobs::default());
         let results = map.started(100, &pool, &jobs).await;
         let consumer = Caller::start(results.collect::<Vec<_>>()).await;
         pool.release();
-        jobs.finish([0]).await;
-        jobs.finish([1]).await;
+        for id in 0..8 {
+            jobs.finish([id]).await;
+        }
 
         let mut results = consumer.answer().await;
         let last = results.pop().unwrap().unwrap_err();
-        assert_eq!((last.refusal(), last.index()), (Some(SubmitError::Closed), Some(2)));
+        assert_eq!((last.refusal(), last.index()), (Some(SubmitError::Closed), Some(8)));
         assert_eq!((last.is_panic(), last.is_cancelled()), (false, false));
-        assert_eq!(Vec::from_iter(results.into_iter().map(Result::unwrap)), [0, 1]);
-        assert_counts!(pool, accepted: 2, completed: 2, rejected: 1);
+        assert_eq!(Vec::from_iter(results.into_iter().map(Result::unwrap)), Vec::from_iter(0..8));
+        assert_counts!(pool, accepted: 8, completed: 8, rejected: 1);
     });
 }
 
@@ -234,12 +238,15 @@ fn on_release_the_started_jobs_come_first_then_one_refusal() {
 fn a_stream_goes_on_after_the_pools_abort_all() {
     paused_each(BOTH, async |map| {
         let pool = Pool::new(1);
-        let results = map.over(&pool, stream::iter(0..2), after_a_second);
+        let results = map.over(&pool, stream::iter(0..5), after_a_second);
         let results = results.map_err(|error| (error.is_cancelled(), error.index()));
         let consumer = Caller::start(results.collect::<Vec<_>>()).await;
         pool.abort_all();
         sleep(SECOND).await;
-        assert_eq!(consumer.answer().await, [Err((true, Some(0))), Ok(1)]);
+        let mut results = consumer.answer().await;
+        results.sort();
+        let cancelled = |index| Err((true, Some(index)));
+        assert_eq!(results, [Ok(4), cancelled(0), cancelled(1), cancelled(2), cancelled(3)]);
     });
 }
 
@@ -250,7 +257,7 @@ fn dropping_a_stream_aborts_its_running_and_queued_jobs() {
         let _slot = pool.try_reserve().unwrap();
         drop(map.started(100, &pool, &jobs).await);
         settle().await;
-        assert_eq!(jobs.fates(), [Interrupted, Discarded]);
-        assert_counts!(pool, running: 1, accepted: 3, cancelled: 2);
+        assert_eq!(jobs.fates(), [[Interrupted].as_slice(), &[Discarded; 7]].concat());
+        assert_counts!(pool, running: 1, accepted: 9, cancelled: 8);
     });
 }

@@ -61,8 +61,9 @@ fn the_first_failure_stops_the_input_and_returns_once_the_rest_are_gone() {
         jobs.finish([2]).await;
         let (outcome, fates_on_return) = caller.answer().await;
         assert!(matches!(outcome, Err(TryError::Failed(2))), "{outcome:?}");
-        assert_eq!(fates_on_return, [Interrupted, Finished, Finished, Interrupted]);
-        assert_counts!(pool, accepted: 4, completed: 2, cancelled: 2);
+        assert_eq!(fates_on_return[..4], [Interrupted, Finished, Finished, Interrupted]);
+        assert_eq!(fates_on_return[4..], [Discarded; 8]);
+        assert_counts!(pool, accepted: 12, completed: 2, cancelled: 10);
     });
 }
 
@@ -82,21 +83,20 @@ fn abort_all_is_a_failure() {
         let caller = endless(&pool, &jobs, usize::MAX).await;
         pool.abort_all();
         assert!(job_error(caller.answer().await.0).is_cancelled());
-        assert_counts!(pool, accepted: 2, cancelled: 2);
+        assert_counts!(pool, accepted: 8, cancelled: 8);
     });
 }
 
 #[test]
-fn on_release_the_started_jobs_finish_and_the_refusal_is_the_failure() {
+fn on_release_the_pulled_items_finish_and_the_refusal_is_the_failure() {
     paused(async {
         let (pool, jobs) = (Pool::new(2), Jobs::default());
         let caller = endless(&pool, &jobs, usize::MAX).await;
         pool.release();
-        jobs.finish([0]).await;
-        jobs.finish([1]).await;
+        jobs.finish(0..8).await;
         let error = job_error(caller.answer().await.0);
         assert_eq!(error.refusal(), Some(SubmitError::Closed));
-        assert_counts!(pool, accepted: 2, completed: 2, rejected: 1);
+        assert_counts!(pool, accepted: 8, completed: 8, rejected: 1);
     });
 }
 
@@ -105,8 +105,8 @@ fn dropping_the_call_aborts_its_jobs() {
     paused(async {
         let (pool, jobs) = (Pool::new(2), Jobs::default());
         endless(&pool, &jobs, usize::MAX).await.cancel().await;
-        assert_eq!(jobs.fates(), [Interrupted; 2]);
-        assert_counts!(pool, accepted: 2, cancelled: 2);
+        assert_eq!(jobs.fates(), [[Interrupted; 2].as_slice(), &[Discarded; 6]].concat());
+        assert_counts!(pool, accepted: 8, cancelled: 8);
     });
 }
 

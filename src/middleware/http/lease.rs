@@ -6,9 +6,9 @@ use std::time::Duration;
 use tokio::task::AbortHandle;
 
 use super::Settings;
-use crate::base::shim::{self, Mutex};
 use crate::middleware::call::Lane;
 use crate::pool::Slot;
+use crate::shim::{self, Mutex};
 
 type RequestSlot = Slot<Lane<Settings>>;
 
@@ -29,7 +29,7 @@ impl Lease {
     pub(super) fn new(slot: RequestSlot, max: Duration) -> Self {
         let tenure = Arc::new(Mutex::new(Tenure { slot: Some(slot), over: false }));
         let timer = shim::now().checked_add(max).map(|deadline| {
-            let (tenure, expiry) = (tenure.clone(), shim::sleep_until(deadline));
+            let (tenure, expiry) = (tenure.clone(), tokio::time::sleep_until(deadline));
             let timer = tokio::spawn(async move {
                 expiry.await;
                 end(&tenure);

@@ -27,9 +27,8 @@ const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
 /// refusal is a 503 with `Retry-After: 1`. For a gRPC or gRPC-Web request it is `UNAVAILABLE` if the
 /// pool is closed, and otherwise `RESOURCE_EXHAUSTED`.
 ///
-/// A request waits at most 1 s, unless its pool has [`max_waiting`](crate::Builder::max_waiting),
-/// [`codel`](crate::Builder::codel) or any explicit [`max_wait`](crate::Builder::max_wait). The
-/// inner service must be `Clone`.
+/// A request waits at most 1 s, unless its pool has a bound in time: [`codel`](crate::Builder::codel)
+/// or any explicit [`max_wait`](crate::Builder::max_wait). The inner service must be `Clone`.
 ///
 /// ```
 /// use axum::{Router, routing::get};
@@ -67,8 +66,7 @@ impl AsRef<Pool> for Settings {
 
 impl HttpLimitLayer {
     /// A layer whose requests take the slots of `pool`.
-    pub fn new(mut pool: Pool) -> Self {
-        apply_default_wait(&mut pool);
+    pub fn new(pool: Pool) -> Self {
         let on_reject = Arc::new(refusal::respond);
         let settings =
             Settings { pool, select: None, bypass: None, hold_through_body: None, on_reject };
@@ -151,13 +149,4 @@ impl fmt::Debug for HttpLimitLayer {
             .field("hold_through_body", &self.settings.hold_through_body)
             .finish_non_exhaustive()
     }
-}
-
-/// Bounds the wait of a handle that has no bound, and returns whether it did. Takes the pool's lock.
-fn apply_default_wait(pool: &mut Pool) -> bool {
-    let unbounded = !pool.bounds_waiting();
-    if unbounded {
-        *pool = pool.with_max_wait(DEFAULT_MAX_WAIT);
-    }
-    unbounded
 }

@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::lease::Lease;
-use super::{HttpLimitBody, HttpLimitLayer, Settings, apply_default_wait};
+use super::{DEFAULT_MAX_WAIT, HttpLimitBody, HttpLimitLayer, Settings};
 use crate::SubmitError;
 use crate::middleware::call::{Call, Lane};
 
@@ -79,13 +79,9 @@ where
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            match self.as_mut().call().poll_admission(cx) {
-                Poll::Ready(Ok(())) => break,
-                Poll::Ready(Err(reason)) => return Poll::Ready(Ok(self.refuse(reason))),
-                Poll::Pending if self.as_mut().bound_selected_wait() => {}
-                Poll::Pending => return Poll::Pending,
-            }
+        if let Err(reason) = ready!(self.as_mut().call().poll_admission(cx, Some(DEFAULT_MAX_WAIT)))
+        {
+            return Poll::Ready(Ok(self.refuse(reason)));
         }
         let response = ready!(self.as_mut().call().poll_response(cx));
         let streams = response.as_ref().is_ok_and(|response| !response.body().is_end_stream());
@@ -102,14 +98,8 @@ impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
     }
 
     #[inline]
-    fn lane(self: Pin<&mut Self>) -> Option<&mut Lane<Settings>> {
-        self.call().slot().as_mut().map(|slot| slot.pool_mut())
-    }
-
-    /// Gives a selected pool the default wait, only now that its request has to wait. Returns
-    /// whether the request must ask again, to learn its deadline.
-    fn bound_selected_wait(self: Pin<&mut Self>) -> bool {
-        self.lane().and_then(|lane| lane.selected.as_mut()).is_some_and(apply_default_wait)
+    fn lane(self: Pin<&mut Self>) -> Option<&Lane<Settings>> {
+        self.call().slot().as_ref().map(|slot| slot.pool())
     }
 
     /// Takes the slot away for the response body, if the layer holds it that long.

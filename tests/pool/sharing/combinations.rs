@@ -38,14 +38,14 @@ impl Shape {
         let root = options(Pool::builder(capacity)).build().unwrap();
         let bottleneck = match self {
             Self::NarrowSubpool | Self::NestedSubpools => root.subpool(1),
-            Self::NarrowKey => root.keyed(1).get("key"),
+            Self::NarrowKey => root.keyed(1).queue(usize::MAX).get("key"),
             Self::HeavyInSubpool => root.subpool(3),
             _ => root.clone(),
         };
         let shared = match self {
             Self::NarrowSubpool | Self::NarrowKey => bottleneck.clone(),
             Self::WideSubpool | Self::NestedSubpools => bottleneck.subpool(9),
-            Self::WideKey => bottleneck.keyed(9).get("key"),
+            Self::WideKey => bottleneck.keyed(9).queue(usize::MAX).get("key"),
             Self::LowPriority => bottleneck.with_priority(Priority::Low),
             Self::HighPriority => bottleneck.with_priority(Priority::High),
             Self::Heavy | Self::HeavyInSubpool => bottleneck.with_weight(2),

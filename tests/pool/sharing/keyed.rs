@@ -120,14 +120,13 @@ fn a_key_is_remembered_exactly_while_something_uses_it() {
         let keyed = Pool::new(9).keyed(1);
         let key = std::sync::Arc::new("a");
         let user = user(&keyed.get(key.clone()));
-        keyed.get(key.clone()).tune(5).unwrap();
         settle().await;
-        assert_eq!(keyed.get(key.clone()).capacity(), 5);
+        assert_eq!(keyed.keys(), std::slice::from_ref(&key));
 
         drop(user);
         settle().await;
         assert_eq!(std::sync::Arc::strong_count(&key), 1);
-        assert_eq!(keyed.get(key).capacity(), 1);
+        assert!(keyed.is_empty());
     });
 }
 

@@ -206,6 +206,7 @@ fn abort_all_picks_a_subpools_jobs_out_of_the_parents_line() {
             jobs.hold(pool, [id]).await;
         }
         subpool.abort_all();
+        settle().await;
         assert_eq!(jobs.fates(), [Running, Discarded, Unstarted, Discarded]);
         assert_counts!(subpool, accepted: 2, cancelled: 2);
     });

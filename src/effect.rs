@@ -1,0 +1,115 @@
+//! What is decided under the pool's lock, and done after it.
+//!
+//! All of it can run foreign code: a waker, a destructor, a metrics recorder, or a spawn on a
+//! runtime that has shut down, which drops the task inside the call.
+
+use std::cell::Cell;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+
+use crate::job::Job;
+use crate::limiter::Anchor;
+use crate::shim::{Runtime, thread_local};
+use crate::telemetry::Reading;
+use crate::util::{Key, Signal};
+
+/// A longer buffer is not worth keeping.
+const MOST_SPARE: usize = 256;
+
+thread_local! {
+    static SPARE: Cell<Vec<Effect>> = const { Cell::new(Vec::new()) };
+}
+
+/// Effects in order. Mostly there is one at most, and more allocate nothing once warm.
+#[derive(Default)]
+pub(crate) struct Effects {
+    first: Option<Effect>,
+    rest: Vec<Effect>,
+}
+
+impl Effects {
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, effect: Effect) {
+        match &mut self.first {
+            empty @ None => *empty = Some(effect),
+            Some(_) => self.push_another(effect),
+        }
+    }
+
+    #[inline(never)]
+    fn push_another(&mut self, effect: Effect) {
+        if self.rest.capacity() == 0 {
+            self.rest = SPARE.try_with(Cell::take).unwrap_or_default();
+        }
+        self.rest.push(effect);
+    }
+
+    /// Moves `earlier` to the front.
+    pub(crate) fn prepend(&mut self, earlier: &mut Vec<Effect>) {
+        self.drain(|effect| earlier.push(effect));
+        self.extend(earlier.drain(..));
+    }
+
+    #[inline]
+    pub(crate) fn drain(&mut self, mut act: impl FnMut(Effect)) {
+        if let Some(first) = self.first.take() {
+            act(first);
+        }
+        if self.rest.capacity() > 0 {
+            let mut rest = mem::take(&mut self.rest);
+            rest.drain(..).for_each(act);
+            if rest.capacity() <= MOST_SPARE {
+                _ = SPARE.try_with(|spare| spare.set(rest));
+            }
+        }
+    }
+}
+
+impl Extend<Effect> for Effects {
+    #[inline]
+    fn extend<I: IntoIterator<Item = Effect>>(&mut self, effects: I) {
+        effects.into_iter().for_each(|effect| self.push(effect));
+    }
+}
+
+pub(crate) enum Effect {
+    WakeWorker(Waker),
+    /// Wakes whoever awaits a result.
+    WakeReceiver(Waker),
+    /// Wakes a waiter.
+    Notify(Arc<Notify>),
+    Fire(Signal),
+    SpawnWorker(Runtime, Key),
+    /// For a worker set, with the expiry and the signal that stops it.
+    SpawnReaper(Box<(Runtime, Key, Duration, Signal)>),
+    SpawnBlocking(Box<(Runtime, Job)>),
+    /// Cancels a job on this thread, because its runtime is gone.
+    Cancel(Job),
+    DropWaker(Waker),
+    DropAnchor(Anchor),
+    DropRuntime(Runtime),
+    Report(Reading),
+}
+
+impl Effect {
+    /// Whether it is a wake that can wait for the end of a batch of jobs.
+    #[inline]
+    pub(crate) fn can_be_deferred(&self) -> bool {
+        matches!(self, Self::WakeReceiver(_) | Self::Notify(_))
+    }
+
+    /// Whether it may put a task in this thread's LIFO slot.
+    #[inline]
+    pub(crate) fn schedules_a_task(&self) -> bool {
+        !matches!(self, Self::DropAnchor(_) | Self::Report(_) | Self::SpawnBlocking(_))
+    }
+}

@@ -1,0 +1,119 @@
+//! A job, from its making until its result is taken.
+
+use std::any::TypeId;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::cell::{BoxedCell, Cell, Header};
+use super::free_list::FreeList;
+use super::panic::{Failure, PanicSink};
+use super::span::InheritedSpan;
+use super::task::{Ending, Judge, Stage, Task};
+use super::waker::JobWaker;
+use crate::stats::Outcome;
+
+/// Such a future is boxed at once, because a debug build copies it on the stack for each wrapper.
+pub(crate) const fn needs_own_box<F>() -> bool {
+    size_of::<F>() > 8 * 1024
+}
+
+pub(crate) struct Job(BoxedCell);
+
+impl Job {
+    /// Runs no foreign code.
+    #[inline(always)]
+    pub(crate) fn new<F, J>(future: F, span: Option<InheritedSpan>, free: &FreeList) -> Self
+    where
+        F: Future<Output: Send> + Send + 'static,
+        J: Judge<F::Output>,
+    {
+        if const { needs_own_box::<F>() } {
+            Self::in_span::<_, J>(Box::pin(future), span, free)
+        } else {
+            Self::in_span::<_, J>(future, span, free)
+        }
+    }
+
+    #[inline(always)]
+    fn in_span<F, J>(future: F, span: Option<InheritedSpan>, free: &FreeList) -> Self
+    where
+        F: Future<Output: Send> + Send + 'static,
+        J: Judge<F::Output>,
+    {
+        match span {
+            None => Self::boxed::<_, J>(future, free),
+            Some(span) => Self::boxed::<_, J>(span.around(future), free),
+        }
+    }
+
+    #[inline(always)]
+    fn boxed<F, J>(future: F, free: &FreeList) -> Self
+    where
+        F: Future<Output: Send> + Send + 'static,
+        J: Judge<F::Output>,
+    {
+        let mut source = Stage::<F, J>::new(future);
+        let reused = free.take(TypeId::of::<Stage<F, J>>());
+        let mut job = Self(reused.unwrap_or_else(|| Cell::boxed(Stage::<F, J>::Empty)));
+        *job.header_mut() = Header::default();
+        job.task().refill(&mut source);
+        job
+    }
+
+    #[inline]
+    pub(crate) fn header(&self) -> &Header {
+        self.0.header()
+    }
+
+    #[inline]
+    pub(crate) fn header_mut(&mut self) -> &mut Header {
+        self.0.as_mut().header_mut()
+    }
+
+    /// Where its worker keeps the waker between polls.
+    #[inline]
+    pub(crate) fn waker(&mut self) -> &mut Option<JobWaker> {
+        self.0.as_mut().waker()
+    }
+
+    #[inline]
+    fn task(&mut self) -> Pin<&mut dyn Task> {
+        self.0.as_mut().task()
+    }
+
+    /// Once this is ready, what the job captured has been dropped.
+    #[inline]
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>, sink: &PanicSink) -> Poll<Outcome> {
+        self.task().poll(cx, sink).map(|ending| self.note(ending))
+    }
+
+    /// Ends the job without polling its future again.
+    #[cold]
+    pub(crate) fn cancel(&mut self, sink: &PanicSink) -> Outcome {
+        let ending = self.task().cancel(sink);
+        *self.waker() = None;
+        self.note(ending)
+    }
+
+    #[inline]
+    fn note(&mut self, (outcome, failed): Ending) -> Outcome {
+        self.header_mut().failed = failed;
+        outcome
+    }
+
+    /// The result of a job that has ended, and whose output is a `T`.
+    #[inline]
+    pub(crate) fn into_result<T: 'static>(mut self, free: &FreeList) -> Result<T, Failure> {
+        let mut result = None;
+        self.task().take_result(&mut result);
+        free.put(self.0);
+        result.expect("the job has ended")
+    }
+
+    /// Drops the result of a job that has ended. If it is a panic, it goes to `sink`.
+    #[inline]
+    pub(crate) fn discard(mut self, sink: &PanicSink, free: &FreeList) {
+        self.task().clear(sink);
+        free.put(self.0);
+    }
+}

@@ -1,0 +1,104 @@
+//! The results of a group or a stream, from their arrival until they are taken.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Waker;
+
+use super::receiver::{Finished, Receiver};
+use crate::effect::Effects;
+use crate::job::Header;
+use crate::scheduler::{Collected, CompletionId, Interest, Scheduler, State};
+
+/// Dropping it aborts its jobs.
+pub(super) struct Inbox<T> {
+    /// In the order in which the jobs ended.
+    pub(super) results: VecDeque<Finished<T>>,
+    /// A job has failed.
+    pub(super) any_failed: bool,
+    /// Its stream was refused.
+    pub(super) would_deadlock: bool,
+    receiver: Receiver<T>,
+    /// Empty, except between a visit to the pool's lock and the call of `unpack` that follows it.
+    /// The mutex only makes it `Sync`.
+    collected: Mutex<Collected>,
+    unfinished: usize,
+}
+
+impl<T> Inbox<T> {
+    pub(super) fn new(scheduler: &Arc<Scheduler>, fails_fast: bool) -> Self
+    where
+        T: 'static,
+    {
+        Self {
+            results: VecDeque::new(),
+            any_failed: false,
+            would_deadlock: false,
+            receiver: Receiver::new(scheduler).aborting(fails_fast),
+            collected: Mutex::default(),
+            unfinished: 0,
+        }
+    }
+
+    /// The jobs whose results have not come.
+    #[inline]
+    pub(super) fn unfinished(&self) -> usize {
+        self.unfinished
+    }
+
+    /// As `Receiver::attach`. Since it has the lock, it also collects the jobs that have ended, so
+    /// the caller must `unpack` them afterwards.
+    #[inline]
+    pub(super) fn attach(
+        &mut self,
+        index: usize,
+    ) -> impl FnMut(&mut State, &mut Header, &mut Effects) {
+        move |state, header, effects| {
+            self.receiver.attach(index)(state, header, effects);
+            self.unfinished += 1;
+            if let Some(id) = header.completion {
+                state.collect(id, unlocked(&mut self.collected), None, effects);
+            }
+        }
+    }
+
+    /// Fetches the results that have come, and returns whether there was any news. If there was
+    /// none, `receiver` is registered. Under the same lock, `also` is told which it is.
+    #[inline]
+    pub(super) fn fetch(
+        &mut self,
+        receiver: Option<(&Waker, Interest)>,
+        also: impl FnOnce(&mut State, CompletionId, bool),
+    ) -> bool {
+        let Some(id) = self.receiver.completion else { return false };
+        let any = self.receiver.scheduler.update(|state, effects| {
+            let any = state.collect(id, unlocked(&mut self.collected), receiver, effects);
+            also(state, id, any);
+            any
+        });
+        self.unpack();
+        any
+    }
+
+    /// Moves the results out of the jobs that were collected, whose boxes can then be reused.
+    #[inline]
+    pub(super) fn unpack(&mut self) {
+        let collected = unlocked(&mut self.collected);
+        self.would_deadlock |= std::mem::take(&mut collected.would_deadlock);
+        if !collected.jobs.is_empty() {
+            self.unfinished -= collected.jobs.len();
+            for job in collected.jobs.drain(..) {
+                self.any_failed |= job.header().failed;
+                self.results.push_back(self.receiver.unpack(job));
+            }
+        }
+    }
+
+    pub(super) fn abort(&self) {
+        self.receiver.abort();
+    }
+}
+
+#[inline]
+fn unlocked(collected: &mut Mutex<Collected>) -> &mut Collected {
+    collected.get_mut().unwrap_or_else(PoisonError::into_inner)
+}

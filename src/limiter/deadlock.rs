@@ -1,0 +1,121 @@
+//! Finds the levels at which no slot can come free, because every holder waits for another.
+//!
+//! A *holder* is running work, and a *request* is a waiter or a stream that it awaits. The holder
+//! is *blocked* at each level that both of them pass through.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::entry::{Position, State};
+use super::request::LevelId;
+use super::tree::Tree;
+use crate::util::Key;
+
+#[derive(Default)]
+pub(super) struct DeadlockDetector {
+    /// A request and its holder, with a number that rises in the order in which waits begin.
+    by_request: BTreeMap<(Key, Key), u64>,
+    /// The same pairs, the other way round.
+    by_holder: BTreeSet<(Key, Key)>,
+    /// The same pairs under each level at which they block, oldest first.
+    by_level: BTreeMap<(LevelId, u64), Key>,
+    /// For a holder and a level: its waits there, and its slots that count in `Level::blocked`.
+    blocked: BTreeMap<(Key, LevelId), (usize, usize)>,
+    last_number: u64,
+}
+
+impl DeadlockDetector {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_holder.is_empty()
+    }
+
+    /// `holder` begins to wait for `request`.
+    pub(super) fn block<J>(&mut self, tree: &mut Tree<J>, holder: Key, request: Key) {
+        if !self.by_holder.insert((holder, request)) {
+            return;
+        }
+        self.last_number += 1;
+        self.by_request.insert((request, holder), self.last_number);
+        for level in shared_levels(tree, holder, request) {
+            self.by_level.insert((level, self.last_number), request);
+            self.blocked.entry((holder, level)).or_default().0 += 1;
+        }
+        self.recount(tree, holder);
+    }
+
+    /// Nobody waits for `request` any more.
+    #[inline]
+    pub(super) fn unblock<J>(&mut self, tree: &mut Tree<J>, request: Key) {
+        while !self.is_empty() {
+            let mut pairs = self.by_request.range((request, Key::MIN)..=(request, Key::MAX));
+            let Some((&(_, holder), _)) = pairs.next() else { break };
+            self.end_wait(tree, holder, request);
+        }
+    }
+
+    /// `holder` has ended, though a request that it made may live on.
+    #[inline]
+    pub(super) fn forget_holder<J>(&mut self, tree: &mut Tree<J>, holder: Key) {
+        while !self.is_empty() {
+            let mut pairs = self.by_holder.range((holder, Key::MIN)..=(holder, Key::MAX));
+            let Some(&(_, request)) = pairs.next() else { break };
+            self.end_wait(tree, holder, request);
+        }
+    }
+
+    fn end_wait<J>(&mut self, tree: &mut Tree<J>, holder: Key, request: Key) {
+        self.by_holder.remove(&(holder, request));
+        let number = self.by_request.remove(&(request, holder)).expect("the indexes agree");
+        for level in shared_levels(tree, holder, request) {
+            self.by_level.remove(&(level, number));
+            self.blocked.entry((holder, level)).and_modify(|(waits, _)| *waits -= 1);
+        }
+        self.recount(tree, holder);
+    }
+
+    /// Brings `Level::blocked` up to date with the waits and the slots of `holder`.
+    pub(super) fn recount<J>(&mut self, tree: &mut Tree<J>, holder: Key) {
+        let mut next = Some(tree.entries[holder].request.level);
+        while let Some(id) = next {
+            next = tree.levels[id].parent;
+            let Some((waits, counted)) = self.blocked.get_mut(&(holder, id)) else { continue };
+            let entry = &tree.entries[holder];
+            let holds = *waits > 0 && entry.position == Position::Holds;
+            let slots = if holds { entry.slots_at(id) } else { 0 };
+            let level = &mut tree.levels[id];
+            level.blocked = level.blocked - std::mem::replace(counted, slots) + slots;
+            if *waits == 0 {
+                self.blocked.remove(&(holder, id));
+            }
+            tree.mark_dirty(id);
+        }
+    }
+
+    /// The request to refuse, if `id` is deadlocked. No wait queue may be able to move.
+    pub(super) fn victim<J>(&self, tree: &Tree<J>, id: LevelId) -> Option<Key> {
+        let level = &tree.levels[id];
+        // Work that has given up its slots can take free ones back, end, and so unblock a holder.
+        let may_return = level.released > 0 && level.queue.is_empty();
+        if level.blocked == 0 || level.blocked != level.stats.running || may_return {
+            return None;
+        }
+        let newest_first = self.by_level.range((id, 0)..=(id, u64::MAX)).rev();
+        let requests = newest_first.map(|(_, &request)| request);
+        let is_paused = |request: Key| tree.is_paused(tree.entries[request].request.level);
+        if tree.paused_levels > 0 && requests.clone().any(is_paused) {
+            return None;
+        }
+        let waits = |request: &Key| matches!(tree.entries[*request].position, Position::Waits(_));
+        // If none has anything queued, they are streams, and their jobs want their slots back.
+        let returning = |key: Key| matches!(tree.entries[key].state, State::Returning);
+        let stuck_stream =
+            || requests.clone().next().filter(|_| level.queue.heads().any(returning));
+        requests.clone().find(waits).or_else(stuck_stream)
+    }
+}
+
+/// The levels that both entries pass through.
+fn shared_levels<J>(tree: &Tree<J>, one: Key, other: Key) -> impl Iterator<Item = LevelId> {
+    let [one, other] = [one, other].map(|key| tree.entries[key].request.level);
+    tree.path(one).map(|(id, _)| id).skip_while(move |&id| !tree.is_within(other, id))
+}

@@ -1,0 +1,28 @@
+//! Who gets a slot, and when.
+//!
+//! The [`Limiter`] is a single-threaded state machine. It knows nothing of tasks, clocks or
+//! thread-locals, and runs no foreign code: it is told the time, and answers with [`Event`]s.
+//!
+//! Limits form a tree of *levels*: the pool at the root, subpools and keys below it. A request
+//! takes its slots at its own level first, and only then joins the wait queue of the parent.
+
+mod deadlock;
+mod entry;
+mod fast_path;
+mod level;
+#[expect(clippy::module_inception)]
+mod limiter;
+mod max_waiting;
+mod policy;
+mod queue_space;
+mod request;
+mod tree;
+mod wait_queue;
+
+pub(crate) use self::entry::EntryId;
+pub(crate) use self::fast_path::FastPath;
+pub(crate) use self::level::{Anchor, Condition, Kind, Level};
+pub(crate) use self::limiter::{Event, Limiter, Options, Verdict};
+pub(crate) use self::policy::{Adaptive, Codel, Feedback};
+pub use self::request::Priority;
+pub(crate) use self::request::{LevelId, ROOT, Request, Ticket};

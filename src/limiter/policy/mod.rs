@@ -1,0 +1,8 @@
+//! Plain state machines that are told the time.
+
+mod adaptive;
+mod codel;
+
+pub(super) use self::adaptive::Sample;
+pub(crate) use self::adaptive::{Adaptive, Feedback};
+pub(crate) use self::codel::Codel;

@@ -1,0 +1,91 @@
+//! Waiting inside a job without holding its slot.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use crate::limiter::EntryId;
+use crate::scheduler::{Scheduler, holder};
+
+/// Awaits `future` without the slots of the innermost job, [`run`](crate::Pool::run) or request.
+///
+/// Use it for a wait that puts no load on what the pool protects, such as the pause before a retry,
+/// and for a job that awaits other jobs of its own pool, which would otherwise deadlock.
+///
+/// ```
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let pool = formic::Pool::new(1);
+/// let inner = pool.clone();
+/// let parent = pool.spawn(async move {
+///     formic::without_slot(async { inner.run(async { 6 * 7 }).await }).await
+/// });
+/// assert_eq!(parent.await?.await??, 42);
+/// # Ok(()) }
+/// ```
+///
+/// The slots are given up once `future` is pending, and taken back, ahead of the line, before this
+/// returns. That is never refused, even after [`release`](crate::Pool::release), though it waits
+/// while the pool is [paused](crate::Pool::pause). Meanwhile the job is not
+/// [`running`](crate::Pool::running), but it can be aborted, and drains and
+/// [`wait_idle`](crate::Pool::wait_idle) wait for it. The whole job goes without its slots, so
+/// whatever is joined with this future does too. Outside a pool, it only awaits.
+///
+/// # Cancel safety
+///
+/// If the future is dropped early, the job counts again at once: over the limit if need be, as
+/// after [`tune`](crate::Pool::tune) has lowered it.
+pub async fn without_slot<F: IntoFuture>(future: F) -> F::Output {
+    let mut suspension = None;
+    let output = {
+        let mut future = pin!(future.into_future());
+        let pending = poll_fn(|cx| {
+            let poll = holder::suspend(|| future.as_mut().poll(cx));
+            // Inside another such call, the slots are that one's to give up.
+            if poll.is_pending() && !holder::is_suspended() {
+                suspension = suspension.take().or_else(Suspension::open);
+                suspension.iter().for_each(|suspension| suspension.give_up_slots(cx));
+            }
+            poll
+        });
+        pending.await
+    };
+    if let Some(suspension) = &mut suspension {
+        poll_fn(|cx| suspension.poll_slots(cx)).await;
+    }
+    output
+}
+
+/// One call of `without_slot` whose future has been pending.
+struct Suspension {
+    scheduler: Arc<Scheduler>,
+    call: (EntryId, u64),
+    is_over: bool,
+}
+
+impl Suspension {
+    fn open() -> Option<Self> {
+        let (scheduler, mut ticket) = holder::innermost::<Scheduler>()?;
+        let call = scheduler.update(|state, _| state.open_suspension(&mut ticket));
+        holder::replace_innermost_ticket(ticket);
+        Some(Self { scheduler, call, is_over: false })
+    }
+
+    fn give_up_slots(&self, cx: &Context<'_>) {
+        self.scheduler.update(|state, effects| state.suspend(self.call, cx.waker(), effects));
+    }
+
+    fn poll_slots(&mut self, cx: &Context<'_>) -> Poll<()> {
+        self.is_over =
+            self.scheduler.update(|state, effects| state.resume(self.call, cx.waker(), effects));
+        if self.is_over { Poll::Ready(()) } else { Poll::Pending }
+    }
+}
+
+impl Drop for Suspension {
+    fn drop(&mut self) {
+        if !self.is_over {
+            self.scheduler.update(|state, effects| state.drop_suspension(self.call, effects));
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! Where the jobs of one handle, group or stream go when they end, with their results in them.
+
+use std::mem;
+use std::task::Waker;
+
+use smallvec::SmallVec;
+
+use crate::effect::{Effect, Effects};
+use crate::job::Job;
+use crate::limiter::EntryId;
+use crate::util::{Key, List};
+
+pub(crate) type CompletionId = Key;
+
+/// What a receiver wants to be woken for.
+#[derive(Clone, Copy)]
+pub(crate) enum Interest {
+    /// This many results, or the last one, or a failure that ends the rest.
+    Count(usize),
+    /// The result of the job at this position.
+    Index(usize),
+}
+
+/// What a receiver fetches, in one go.
+#[derive(Default)]
+pub(crate) struct Collected {
+    /// In the order in which they ended.
+    pub(crate) jobs: SmallVec<[Job; 1]>,
+    /// It is a stream, and was refused because it would deadlock.
+    pub(crate) would_deadlock: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Completion {
+    ready: Collected,
+    receiver: Option<(Waker, Interest)>,
+    /// The jobs that have been accepted and have not ended.
+    pub(super) unfinished: usize,
+    /// Jobs from before this abort epoch are aborted.
+    pub(super) aborted_at: u64,
+    /// The first failure aborts the other jobs.
+    pub(super) fails_fast: bool,
+    /// The receiver has been dropped.
+    pub(super) detached: bool,
+    /// The workers of its jobs.
+    pub(super) workers: List,
+    /// Its queued jobs, and some that no longer are.
+    pub(super) queued: Vec<EntryId>,
+    /// Its entry in the limiter, if it is a stream that has needed one.
+    pub(super) stream: Option<Key>,
+}
+
+impl Completion {
+    /// Takes a job that has ended. Returns whether that woke the receiver.
+    #[inline]
+    pub(super) fn deliver(&mut self, job: Job, effects: &mut Effects) -> bool {
+        let (index, ends_the_rest) = (job.header().index, self.fails_fast && job.header().failed);
+        self.unfinished -= 1;
+        self.ready.jobs.push(job);
+        let wanted = self.receiver.as_ref().is_some_and(|(_, interest)| match *interest {
+            Interest::Count(count) => {
+                self.ready.jobs.len() >= count || self.unfinished == 0 || ends_the_rest
+            }
+            Interest::Index(awaited) => index == awaited,
+        });
+        if wanted {
+            self.wake_receiver(effects);
+        }
+        wanted
+    }
+
+    pub(super) fn refuse(&mut self, effects: &mut Effects) {
+        self.ready.would_deadlock = true;
+        self.wake_receiver(effects);
+    }
+
+    #[inline]
+    fn wake_receiver(&mut self, effects: &mut Effects) {
+        effects.extend(self.receiver.take().map(|(waker, _)| Effect::WakeReceiver(waker)));
+    }
+
+    /// Swaps what has come with `empty`, so that neither side has to allocate again. Returns
+    /// whether anything had.
+    #[inline]
+    pub(super) fn collect(&mut self, empty: &mut Collected) -> bool {
+        let any = !self.ready.jobs.is_empty() || self.ready.would_deadlock;
+        if any {
+            mem::swap(&mut self.ready, empty);
+        }
+        any
+    }
+
+    #[inline]
+    pub(super) fn register(&mut self, waker: &Waker, interest: Interest, effects: &mut Effects) {
+        match &mut self.receiver {
+            Some((known, old)) if known.will_wake(waker) => *old = interest,
+            receiver => {
+                let old = receiver.replace((waker.clone(), interest));
+                effects.extend(old.map(|(waker, _)| Effect::DropWaker(waker)));
+            }
+        }
+    }
+
+    /// `empty` stays as it is if nothing has come.
+    #[inline]
+    pub(super) fn detach(&mut self, empty: &mut Collected, effects: &mut Effects) {
+        self.detached = true;
+        self.collect(empty);
+        effects.extend(self.receiver.take().map(|(waker, _)| Effect::DropWaker(waker)));
+    }
+}

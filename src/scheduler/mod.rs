@@ -1,0 +1,12 @@
+//! Joins the limiter, the workers and the completions under one lock.
+
+mod completion;
+pub(crate) mod holder;
+#[expect(clippy::module_inception)]
+mod scheduler;
+mod state;
+mod suspensions;
+
+pub(crate) use self::completion::{Collected, CompletionId, Interest};
+pub(crate) use self::scheduler::{Options, Scheduler};
+pub(crate) use self::state::{Admitted, Denied, Destination, State};

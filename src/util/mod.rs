@@ -1,0 +1,9 @@
+//! Data structures that know nothing of pools.
+
+mod arena;
+mod list;
+mod signal;
+
+pub(crate) use self::arena::{Arena, Key};
+pub(crate) use self::list::{Links, List};
+pub(crate) use self::signal::Signal;
