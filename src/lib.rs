@@ -67,7 +67,7 @@ pub mod middleware;
 mod model_check;
 
 pub use self::error::{ConfigError, ReleaseTimeout, SubmitError};
-pub use self::join::{Group, JobError, JobHandle, Map, MapBlocking, TryError};
+pub use self::join::{Group, JobError, JobHandle, Map, TryError};
 pub use self::limiter::Priority;
 pub use self::pool::{
     Builder, FnPool, InvokeError, Keyed, Permit, Pool, report_overload, without_slot,

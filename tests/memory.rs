@@ -229,3 +229,50 @@ async fn keys_used_all_at_once_leave_nothing_behind() {
     .await;
     assert!(usage.kept <= usage.peak / 20, "{usage:?}");
 }
+
+/// Asserts that a burst is given back while a few jobs go on, one of them from its very peak.
+async fn assert_given_back_under_light_traffic(pool: &Pool, pool_for: impl Fn(usize) -> Pool) {
+    const BURST: usize = 100_000;
+    let usage = measure(async {
+        pool.pause();
+        for job in 0..BURST {
+            pool_for(job).try_submit(async {}).unwrap();
+        }
+        pool_for(BURST).try_submit(std::future::pending()).unwrap();
+        pool.resume();
+        for job in 0..50 {
+            pool_for(job).submit(sleep(Duration::from_millis(150))).await.unwrap();
+            sleep(Duration::from_millis(100)).await;
+        }
+    })
+    .await;
+    assert!(pool.running() > 1 && usage.kept <= usage.peak / 20, "{usage:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_burst_of_queued_jobs_or_of_keys_is_given_back_under_light_traffic() {
+    let build = || Pool::builder(8).queue(usize::MAX).build().unwrap();
+    let pool = build();
+    assert_given_back_under_light_traffic(&pool, |_| pool.clone()).await;
+    let pool = build();
+    let keyed = pool.keyed(1);
+    assert_given_back_under_light_traffic(&pool, |key| keyed.get(key)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_wait_allocate_nothing_once_warm() {
+    for queue in [0, 4] {
+        let pool = Pool::builder(2).queue(queue).build().unwrap();
+        let callers = async || {
+            let call = async || {
+                for _ in 0..500 {
+                    pool.submit(tokio::task::yield_now()).await.unwrap();
+                }
+            };
+            futures::future::join_all([(); 8].map(|()| call())).await;
+        };
+        measure(callers()).await;
+        let warm = measure(callers()).await;
+        assert!(warm.allocations <= 8 * 500 / 20, "{warm:?}");
+    }
+}

@@ -120,9 +120,8 @@ impl<S, T> Feed<S, T> {
         self.jobs.lookahead = Some(items);
     }
 
-    /// The `Debug` output of the stream called `name`.
-    pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct(name)
+    pub(super) fn describe(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Map")
             .field("pool", &self.jobs.pool)
             .field("pulled", &self.jobs.accepted)
             .field("yielded", &self.jobs.yielded)

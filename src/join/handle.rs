@@ -116,6 +116,16 @@ impl Permit {
 /// It resolves whatever becomes of the job: a result, a panic, an abort or a runtime that shuts
 /// down. Dropping it detaches the job, whose panic then goes to [`on_panic`](crate::Builder::on_panic).
 ///
+/// A job that nothing waits for may be cut short when `main` returns, so leaving out the second
+/// `await` is a warning:
+///
+/// ```compile_fail
+/// # #![deny(unused_must_use)]
+/// # async fn run(pool: formic::Pool) -> Result<(), formic::SubmitError> {
+/// pool.spawn(async { 6 * 7 }).await?;
+/// # Ok(()) }
+/// ```
+///
 /// # Cancel safety
 ///
 /// Awaiting `&mut handle` is cancel safe: the result stays until it is returned.

@@ -11,4 +11,4 @@ mod stream;
 pub use self::error::{JobError, TryError};
 pub use self::group::Group;
 pub use self::handle::JobHandle;
-pub use self::stream::{Map, MapBlocking};
+pub use self::stream::Map;

@@ -12,7 +12,7 @@ use pin_project_lite::pin_project;
 use super::error::{JobError, TryError};
 use super::feed::{Feed, Mode};
 use crate::Pool;
-use crate::job::OkOutput;
+use crate::job::{Job, OkOutput};
 
 impl Pool {
     /// Runs `job(item)` for each item in parallel, and yields the results in the order of the items.
@@ -53,7 +53,7 @@ impl Pool {
         F: FnMut(S::Item) -> Fut,
         Fut: Future<Output: Send> + Send + 'static,
     {
-        Map { feed: Feed::new(self, items, Mode::Ordered), job }
+        Map::new(self, items, job, Mode::Ordered)
     }
 
     /// Like [`map`](Self::map), but yields each result as soon as its job ends.
@@ -68,7 +68,7 @@ impl Pool {
         F: FnMut(S::Item) -> Fut,
         Fut: Future<Output: Send> + Send + 'static,
     {
-        Map { feed: Feed::new(self, items, Mode::Unordered), job }
+        Map::new(self, items, job, Mode::Unordered)
     }
 
     /// Like [`map`](Self::map), for a function that runs on tokio's blocking threads.
@@ -87,13 +87,17 @@ impl Pool {
     ///
     /// Waiting for the next result is cancel safe. Dropping the stream aborts the calls that have not
     /// started. One that has keeps its slot until it returns.
-    pub fn map_blocking<S, F, T>(&self, items: S, work: F) -> MapBlocking<S, F, T>
+    pub fn map_blocking<S, F, T>(&self, items: S, work: F) -> Map<S, Arc<F>, T>
     where
         S: Stream<Item: Send + 'static>,
         F: Fn(S::Item) -> T + Send + Sync + 'static,
         T: Send + 'static,
     {
-        MapBlocking { feed: Feed::new(self, items, Mode::Ordered), work: Arc::new(work) }
+        let make_job = |work: &mut Arc<F>, item, pool: &Self| {
+            let work = work.clone();
+            pool.blocking_job(move || work(item))
+        };
+        Map { feed: Feed::new(self, items, Mode::Ordered), function: Arc::new(work), make_job }
     }
 
     /// Runs `job(item)` for each item in parallel, as [`map`](Self::map) does with its default
@@ -132,16 +136,30 @@ impl Pool {
 }
 
 pin_project! {
-    /// The stream of [`Pool::map`] and [`Pool::map_unordered`], whose jobs give a `T`.
+    /// The stream of [`Pool::map`], [`Pool::map_unordered`] and [`Pool::map_blocking`], whose jobs
+    /// give a `T`.
     #[must_use = "streams do nothing unless polled"]
-    pub struct Map<S, F, T> {
+    pub struct Map<S: Stream, F, T> {
         #[pin]
         feed: Feed<S, T>,
-        job: F,
+        function: F,
+        // With its bounds on the `Stream` impl, the compiler could not prove a future `Send` that
+        // holds this stream, if its jobs are boxed futures.
+        make_job: fn(&mut F, S::Item, &Pool) -> Job,
     }
 }
 
-impl<S, F, T> Map<S, F, T> {
+impl<S: Stream, F, T> Map<S, F, T> {
+    fn new<Fut>(pool: &Pool, items: S, function: F, mode: Mode) -> Self
+    where
+        F: FnMut(S::Item) -> Fut,
+        Fut: Future<Output = T> + Send + 'static,
+        T: Send + 'static,
+    {
+        let make_job = |function: &mut F, item, pool: &Pool| pool.job(function(item));
+        Self { feed: Feed::new(pool, items, mode), function, make_job }
+    }
+
     /// At most this many items are pulled and not yet yielded. The default is four times the
     /// capacity, or 4,096 on an unbounded pool.
     ///
@@ -158,70 +176,18 @@ impl<S, F, T> Map<S, F, T> {
     }
 }
 
-impl<S, F, Fut> Stream for Map<S, F, Fut::Output>
-where
-    S: Stream,
-    F: FnMut(S::Item) -> Fut,
-    Fut: Future<Output: Send> + Send + 'static,
-{
-    type Item = Result<Fut::Output, JobError>;
-
-    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let this = self.project();
-        let next = this.feed.poll_next(cx, |item, pool| pool.job((this.job)(item)));
-        next.map(|next| next.map(|finished| finished?.open()))
-    }
-}
-
-impl<S, F, T> fmt::Debug for Map<S, F, T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.feed.describe("Map", f)
-    }
-}
-
-pin_project! {
-    /// The stream of [`Pool::map_blocking`], whose function gives a `T`.
-    #[must_use = "streams do nothing unless polled"]
-    pub struct MapBlocking<S, F, T> {
-        #[pin]
-        feed: Feed<S, T>,
-        work: Arc<F>,
-    }
-}
-
-impl<S, F, T> MapBlocking<S, F, T> {
-    /// As [`Map::lookahead`].
-    ///
-    /// # Panics
-    ///
-    /// If `items` is 0.
-    #[track_caller]
-    pub fn lookahead(mut self, items: usize) -> Self {
-        self.feed.set_lookahead(items);
-        self
-    }
-}
-
-impl<S, F, T> Stream for MapBlocking<S, F, T>
-where
-    S: Stream<Item: Send + 'static>,
-    F: Fn(S::Item) -> T + Send + Sync + 'static,
-    T: Send + 'static,
-{
+impl<S: Stream, F, T> Stream for Map<S, F, T> {
     type Item = Result<T, JobError>;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.project();
-        let next = this.feed.poll_next(cx, |item, pool| {
-            let work = this.work.clone();
-            pool.blocking_job(move || work(item))
-        });
+        let next = this.feed.poll_next(cx, |item, pool| (this.make_job)(this.function, item, pool));
         next.map(|next| next.map(|finished| finished?.open()))
     }
 }
 
-impl<S, F, T> fmt::Debug for MapBlocking<S, F, T> {
+impl<S: Stream, F, T> fmt::Debug for Map<S, F, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.feed.describe("MapBlocking", f)
+        self.feed.describe(f)
     }
 }

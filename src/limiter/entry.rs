@@ -38,6 +38,8 @@ pub(super) struct Entry<J> {
     pub(super) moved: Option<Instant>,
     /// Wakes the caller that waits for it.
     pub(super) notify: Option<Arc<Notify>>,
+    /// The CoDel of the wait queue that it is in leaves it alone.
+    pub(super) spared: bool,
     pub(super) feedback: Feedback,
     /// For the limiter's user: the worker of a running job, or the completion of a stream.
     pub(super) tag: Option<Key>,
@@ -101,6 +103,7 @@ impl<J> Entry<J> {
             since: now,
             moved: None,
             notify: None,
+            spared: false,
             feedback: Feedback::None,
             tag: None,
             clamped: None,

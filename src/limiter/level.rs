@@ -81,6 +81,8 @@ pub(crate) struct Level {
     pub(crate) max_waiting: Option<usize>,
     pub(crate) max_queued: Option<usize>,
     pub(super) kind: Kind,
+    /// For a key under CoDel, a hash that stays the same when the key is made anew.
+    pub(crate) flow: Option<u64>,
     /// Removes the level when it is dropped.
     pub(crate) owner: Option<Weak<dyn Send + Sync>>,
 }
@@ -97,6 +99,7 @@ impl Level {
             dirty: false,
             depth: 0,
             kind,
+            flow: None,
             reserved: 0,
             blocked: 0,
             released: 0,

@@ -322,11 +322,7 @@ impl<J> Tree<J> {
     /// Puts an entry that holds its slots below `id` in the wait queue of `id`.
     #[inline]
     fn join(&mut self, key: Key, id: LevelId, at_front: bool) {
-        let entry = &mut self.entries[key];
-        entry.position = Position::Waits(id);
-        if entry.is_waiter() {
-            entry.moved = self.now;
-        }
+        self.entries[key].position = Position::Waits(id);
         let (entry, level) = (&self.entries[key], &mut self.levels[id]);
         let links = |key| &self.entries[key].in_wait_queue;
         if at_front {
@@ -334,15 +330,28 @@ impl<J> Tree<J> {
         } else {
             level.queue.push_back(entry.rank, key, links);
         }
-        if entry.is_waiter() {
-            level.waiters_in_queue += 1;
-            if let (Some(codel), Some(now)) = (&self.codel, self.now) {
-                level.codel.get_or_insert_with(|| Box::new(codel.clone())).line_grew(now);
-            }
-        }
+        level.waiters_in_queue += usize::from(entry.is_waiter());
         if entry.request.level != id {
             self.set_reserved(key, id, true);
         }
+        if self.codel.is_some() {
+            self.tell_codel(key, id);
+        }
+    }
+
+    /// An entry has joined the wait queue of `id`.
+    fn tell_codel(&mut self, key: Key, id: LevelId) -> Option<()> {
+        let Request { level: home, weight, .. } = self.entries[key].request;
+        let child = self.path(home).find(|(_, child)| child.parent == Some(id));
+        let flow = child.map_or(0, |(id, child)| child.flow.unwrap_or(id.get().into()));
+        let (entry, level) = (&mut self.entries[key], &mut self.levels[id]);
+        let (fresh, now, slots) = (self.codel.as_ref()?, self.now?, level.slots_for(weight));
+        if entry.is_waiter() {
+            entry.moved = Some(now);
+            level.codel.get_or_insert_with(|| Box::new(fresh.clone())).line_grew(now);
+        }
+        entry.spared = level.codel.as_mut()?.spares(flow, slots, now);
+        Some(())
     }
 
     /// Undoes `join`, and returns the level.
@@ -401,6 +410,9 @@ impl<J> Tree<J> {
     fn step_at(&mut self, id: LevelId) -> Step {
         match self.head(id) {
             Some(key) if self.levels[id].fits(self.entries[key].request.weight) => {
+                let (weight, level) = (self.entries[key].request.weight, &mut self.levels[id]);
+                let slots = level.slots_for(weight);
+                level.codel.iter_mut().for_each(|codel| codel.granted(slots));
                 self.leave(key);
                 let parent = self.take_slots(key, id);
                 let granted = self.climb(key, parent);
@@ -430,7 +442,8 @@ impl<J> Tree<J> {
         if level.codel.is_some() { self.newest_if_overloaded(id, rank).or(first) } else { first }
     }
 
-    /// Under overload the turn of a waiter goes to the newest one. Accepted jobs keep their turns.
+    /// Under overload the turn of a waiter goes to the newest one. Accepted jobs, and waiters that are
+    /// spared, keep their turns.
     fn newest_if_overloaded(&mut self, id: LevelId, rank: Rank) -> Option<Key> {
         let overloaded = self.levels[id].codel.as_mut()?.is_overloaded(self.now?);
         let list = self.levels[id].queue.list(rank);
@@ -445,7 +458,10 @@ impl<J> Tree<J> {
         let (Position::Waits(id), Some(joined), Some(now)) = (position, moved, self.now) else {
             return Ok(None);
         };
-        let Some(codel) = &mut self.levels[id].codel else { return Ok(None) };
+        let may_shed = self.may_shed(key);
+        let Some(codel) = self.levels[id].codel.as_mut().filter(|_| may_shed) else {
+            return Ok(None);
+        };
         if codel.sheds(joined, now) {
             return Err(SubmitError::Overload);
         }
@@ -454,7 +470,7 @@ impl<J> Tree<J> {
 
     /// Whether CoDel applies to an entry.
     fn may_shed(&self, key: Key) -> bool {
-        matches!(self.entries[key].state, State::Waiting)
+        matches!(self.entries[key], Entry { state: State::Waiting, spared: false, .. })
     }
 
     /// Nobody at `id` may be kept waiting by lower work that holds a slot and has not started. If

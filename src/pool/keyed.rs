@@ -1,7 +1,7 @@
 //! A subpool per key.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Weak};
 use std::{fmt, mem};
 
@@ -158,8 +158,10 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
                 return parent.with_node(node);
             }
             if let Some(limit) = limit {
+                let has_codel = parent.scheduler().options.has_codel;
+                let flow = has_codel.then(|| all.hasher().hash_one(&key));
                 let known = all.entry(key.clone()).or_default();
-                let node = self.new_node(key, limit);
+                let node = self.new_node(key, limit, flow);
                 *known = Known { node: Arc::downgrade(&node), bounds: self.bounds };
                 return parent.with_node(node);
             }
@@ -195,8 +197,9 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
         }
     }
 
-    fn new_node(&self, key: K, limit: usize) -> Arc<Node> {
+    fn new_node(&self, key: K, limit: usize, flow: Option<u64>) -> Arc<Node> {
         let mut level = Level::new(limit, Kind::Key { first_capacity: limit, remembered: true });
+        level.flow = flow;
         (level.max_waiting, level.max_queued) = (self.bounds.waiting, self.bounds.queued);
         let (parent, keys) = (&self.keys.parent.node, Arc::downgrade(&self.keys));
         let on_drop = move || keys.upgrade().into_iter().for_each(|keys| keys.remove(&key));

@@ -40,6 +40,8 @@ pub(super) struct Completion {
     pub(super) aborted_at: u64,
     /// The first failure aborts the other jobs.
     pub(super) fails_fast: bool,
+    /// It fails fast, and a job has failed.
+    pub(super) has_failed: bool,
     /// The receiver has been dropped.
     pub(super) detached: bool,
     /// The workers of its jobs.

@@ -1,5 +1,8 @@
 //! Everything under the pool's lock, and a job's way through it.
 
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Release;
 use std::task::Waker;
 
 use super::completion::{Collected, Completion, CompletionId, Interest};
@@ -13,8 +16,6 @@ use crate::telemetry::Reading;
 use crate::util::{Arena, Key, Signal};
 use crate::workers::{Next, SetId, Turn, WorkerId, Workers};
 use crate::{Stats, SubmitError};
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Release;
 
 /// A caller that the limiter lets in.
 #[derive(Clone, Copy)]
@@ -129,7 +130,7 @@ impl State {
         }
         let after = self.stats(ROOT);
         if let Some(before) = self.reported.as_deref_mut().filter(|before| **before != after) {
-            let before = std::mem::replace(before, after);
+            let before = mem::replace(before, after);
             effects.push(Effect::Report(Reading::Changed(Box::new([before, after]))));
         }
     }
@@ -296,7 +297,7 @@ impl State {
             self.limiter.enqueue_streamed(stream, job);
         }
         // A job has failed since this one was pulled.
-        if self.completions[id].fails_fast && self.completions[id].aborted_at > 0 {
+        if self.completions[id].has_failed {
             self.abort_jobs_of(id, effects);
         }
     }
@@ -365,8 +366,9 @@ impl State {
             completion.unfinished -= 1;
             return self.forget_if_done(id);
         };
-        let aborts_the_rest =
-            header.failed && completion.fails_fast && completion.aborted_at <= header.epoch;
+        let aborts_the_rest = header.failed
+            && completion.fails_fast
+            && !mem::replace(&mut completion.has_failed, true);
         if let (true, Some(stream)) = (completion.deliver(job, effects), completion.stream) {
             self.limiter.unblock(stream);
         }

@@ -1,9 +1,12 @@
 //! Closing, draining and reopening.
 
+use std::sync::Arc;
+use std::task::{Context, Wake};
 use std::time::Duration;
 
 use formic::SubmitError::{Closed, Overload};
 use formic::{Pool, Priority};
+use futures::{FutureExt, future::BoxFuture};
 use tokio::time::sleep;
 use tokio_test::{assert_pending, assert_ready, assert_ready_eq};
 
@@ -332,5 +335,56 @@ fn a_drain_returns_as_soon_as_the_last_worker_and_the_reaper_have_ended() {
             assert_eq!(timed(pool.release_timeout(SECOND)).await, (Ok(()), Duration::ZERO));
             assert_eq!(alive_tasks(), 0);
         });
+    });
+}
+
+#[test]
+fn wait_vacant_waits_for_what_is_running_and_not_for_the_line() {
+    for (in_subpool, pause_the_root) in [(false, true), (true, false), (true, true)] {
+        paused(async {
+            let root = Pool::builder(2).queue(2).build().unwrap();
+            let pool = if in_subpool { root.subpool(3) } else { root.clone() };
+            let jobs = Jobs::default();
+            assert_eq!(timed(pool.wait_vacant()).await.1, Duration::ZERO);
+            jobs.hold(&pool, 0..4).await;
+            waiter(&pool, jobs.quick(4)).await;
+            let mut vacant = suspended(pool.wait_vacant());
+
+            // The slot passes straight on, so it is never free.
+            jobs.finish([0]).await;
+            if pause_the_root { &root } else { &pool }.pause();
+            jobs.finish([1]).await;
+            assert_pending!(vacant.poll());
+            jobs.finish([2]).await;
+            assert!(vacant.is_woken());
+            assert_ready!(vacant.poll());
+            assert_counts!(root, queued: 2, accepted: 5, completed: 3);
+        });
+    }
+}
+
+#[test]
+fn a_waker_that_panics_keeps_no_other_caller_asleep() {
+    struct Bomb;
+    impl Wake for Bomb {
+        fn wake(self: Arc<Self>) {
+            panic!("bomb");
+        }
+    }
+    let calls: [fn(&Pool) -> BoxFuture<'_, ()>; 4] = [
+        |pool| pool.wait_idle().boxed(),
+        |pool| pool.wait_vacant().boxed(),
+        |pool| pool.closed().boxed(),
+        |pool| pool.reserve().map(drop).boxed(),
+    ];
+    paused_each(calls, async |call| {
+        let pool = Pool::builder(1).on_panic(drop).build().unwrap();
+        let slot = pool.try_reserve().unwrap();
+        let (before, mut bomb) = (suspended(call(&pool)), call(&pool));
+        assert_pending!(bomb.poll_unpin(&mut Context::from_waker(&Arc::new(Bomb).into())));
+        let after = suspended(call(&pool));
+        pool.release();
+        drop(slot);
+        assert!(before.is_woken() && after.is_woken());
     });
 }

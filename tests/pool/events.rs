@@ -2,7 +2,7 @@
 
 use formic::Pool;
 use futures::FutureExt;
-use tracing::{Instrument, Level, Span, info_span};
+use tracing::{Instrument, Level, Span, info_span, span};
 
 use crate::support::trace::{take_closed_spans, take_events};
 use crate::support::*;
@@ -143,5 +143,46 @@ fn without_propagation_a_job_neither_enters_the_span_nor_keeps_it_open() {
         let call = way.enter(&pool, Jobs::default().held(0));
         call.instrument(info_span!("kept")).await.unwrap();
         assert_eq!(take_closed_spans(), ["entered", "kept"]);
+    });
+}
+
+#[test]
+fn jobs_that_submit_their_successors_keep_few_spans_open() {
+    const JOBS: usize = 10_000;
+    fn link(pool: Pool, number: usize, parent: Option<span::Id>, closed: usize) -> Job {
+        Box::pin(async move {
+            if number < 20 {
+                assert_eq!(Span::current().id(), parent);
+            }
+            let closed = closed + take_closed_spans().len();
+            assert!(number - closed <= 70, "{number} jobs have closed {closed} spans");
+            let span = info_span!("link");
+            if number < JOBS {
+                let next = link(pool.clone(), number + 1, span.id(), closed);
+                span.in_scope(|| pool.try_submit(next).unwrap());
+            }
+        })
+    }
+    paused(async {
+        let (pool, request) = (Pool::new(2), info_span!("request"));
+        let first = link(pool.clone(), 0, request.id(), 0);
+        async { pool.submit(first).await }.instrument(request).await.unwrap();
+        pool.wait_idle().await;
+        assert_counts!(pool, accepted: JOBS as u64 + 1, completed: JOBS as u64 + 1);
+        assert_eq!(take_closed_spans().last(), Some(&"request"));
+    });
+}
+
+#[test]
+fn a_named_subpool_and_its_keys_show_its_name() {
+    paused(async {
+        let subpool = named_pool().named_subpool("thumbnails", 1);
+        for pool in [subpool.clone(), subpool.keyed(1).get("key")] {
+            assert!(format!("{pool:?}").contains("thumbnails"));
+            pool.release();
+            assert!(one_event(Level::DEBUG).contains("thumbnails"));
+            pool.try_reserve().unwrap_err();
+            assert!(one_event(Level::DEBUG).contains("thumbnails"));
+        }
     });
 }

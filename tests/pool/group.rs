@@ -195,3 +195,19 @@ fn the_pools_abort_all_resolves_a_groups_jobs() {
         assert_eq!(errors, [(true, Some(0)), (true, Some(1))]);
     });
 }
+
+#[test]
+fn try_spawn_never_waits_and_a_group_is_a_stream() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let mut group = pool.group();
+        let answers = [0, 1, 2].map(|id| group.try_spawn(jobs.answering(id)));
+        assert_eq!((answers, group.len()), ([Ok(()), Ok(()), Err(Overload)], 2));
+        group.spawn_on(jobs.answering(3), &Pool::new(1)).await.unwrap();
+        let results = Caller::start(futures::TryStreamExt::try_collect::<Vec<_>>(group)).await;
+        for id in [1, 3, 0] {
+            jobs.finish([id]).await;
+        }
+        assert_eq!(results.answer().await.unwrap(), [1, 3, 0]);
+    });
+}

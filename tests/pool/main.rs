@@ -28,4 +28,5 @@ mod streams;
 mod traits;
 mod try_for_each;
 mod tune;
+mod without_slot;
 mod workers;

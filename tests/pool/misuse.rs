@@ -60,3 +60,39 @@ fn into_panic_on_an_error_that_is_not_a_panic() {
         panic_message(|| cancelled.into_panic());
     });
 }
+
+#[test]
+fn a_look_ahead_of_zero() {
+    guarded(|| {
+        let (pool, items) = (Pool::new(1), futures::stream::empty::<()>);
+        assert!(
+            panic_message(|| pool.map(items(), async |()| {}).lookahead(0)).contains("look-ahead")
+        );
+        panic_message(|| pool.map_blocking(items(), drop).lookahead(0));
+    });
+}
+
+#[test]
+fn a_limit_of_zero_for_one_key_spares_the_others() {
+    guarded(|| {
+        let keyed = Pool::new(1).keyed_with(|limit: &usize| *limit);
+        assert!(panic_message(|| keyed.get(0)).contains("at least 1"));
+        assert!(keyed.is_empty());
+        assert_eq!(keyed.get(3).capacity(), 3);
+    });
+}
+
+#[test]
+fn nesting_more_than_256_deep() {
+    paused(async {
+        let root = Pool::new(1);
+        let nest = |pool: Pool, depth| {
+            if depth % 2 == 0 { pool.subpool(1) } else { pool.keyed(1).get(()) }
+        };
+        let deepest = (0..256).fold(root.clone(), nest);
+        assert!(panic_message(|| deepest.subpool(1)).contains("256"));
+        assert!(panic_message(|| deepest.keyed::<()>(1)).contains("256"));
+        deepest.spawn(async {}).await.unwrap().await.unwrap();
+        assert_counts!(root, accepted: 1, completed: 1);
+    });
+}

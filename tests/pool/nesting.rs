@@ -1,8 +1,8 @@
 //! Jobs that ask their own pool for a slot.
 
-use formic::Pool;
 use formic::SubmitError::{Overload, WouldDeadlock};
-use futures::{FutureExt, StreamExt, stream};
+use formic::{JobError, Permit, Pool, Priority, without_slot};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
@@ -321,5 +321,139 @@ fn a_stream_in_the_only_job_may_wait_for_a_paused_pool() {
         let job = pool.try_spawn(map_one(&inner)).unwrap();
         inner.pause();
         assert!(Caller::start(job).await.is_waiting().await);
+    });
+}
+
+/// Walks a tree with a `map` at each node. Gives the number of nodes, or the first refusal.
+fn walk(
+    pool: Pool,
+    (depth, fan_out): (u32, usize),
+    holds_slot: bool,
+) -> Job<Result<usize, JobError>> {
+    Box::pin(async move {
+        let children = stream::iter(0..if depth == 0 { 0 } else { fan_out });
+        let sizes = pool.map(children, |_| walk(pool.clone(), (depth - 1, fan_out), holds_slot));
+        let size = sizes.try_fold(1, |sum, size| std::future::ready(size.map(|size| sum + size)));
+        if holds_slot { size.await } else { without_slot(size).await }
+    })
+}
+
+#[test]
+fn nested_streams_are_refused_with_a_hint_and_complete_without_their_slots() {
+    paused_each(
+        [(2, (3, 1), 4), (64, (4, 4), 341), (1, (4, 4), 341)],
+        async |(slots, tree, nodes)| {
+            for pool in
+                [Pool::new(slots), Pool::new(999).subpool(slots), Pool::new(slots).subpool(999)]
+            {
+                let error = walk(pool.clone(), tree, true).await.unwrap_err();
+                assert_eq!(error.refusal(), Some(WouldDeadlock));
+                assert!(error.to_string().contains("without_slot"), "{error}");
+                pool.wait_idle().await;
+                assert_eq!(walk(pool.clone(), tree, false).await.unwrap(), nodes);
+            }
+        },
+    );
+}
+
+#[test]
+fn nested_streams_that_fit_are_never_refused() {
+    threaded(async {
+        for _ in 0..50 {
+            // One slot more than there are nodes that have children.
+            assert_eq!(walk(Pool::new(3 + 9 + 1), (3, 3), true).await.unwrap(), 40);
+        }
+    });
+}
+
+#[test]
+fn a_stream_is_refused_however_the_last_free_slot_goes() {
+    type Trap = fn(&Pool, Permit) -> Option<Job<Admission>>;
+    let traps: [Trap; 3] = [
+        |pool, _permit| pool.tune(1).ok().and(None),
+        |pool, permit| {
+            let nested = Way::Run.enter(&pool.with_weight(2), async {}.boxed());
+            Some(permit.spawn(nested).unwrap().map(Result::unwrap).boxed())
+        },
+        |pool, _permit| {
+            let heavy = pool.with_weight(2).with_priority(Priority::High);
+            Some(suspended(Way::Run.enter(&heavy, async {}.boxed())).boxed())
+        },
+    ];
+    paused_each(traps.into_iter().enumerate(), async |(number, trap)| {
+        let pool = Pool::new(2);
+        let permit = pool.try_reserve().unwrap();
+        let job = Caller::start(pool.try_spawn(map_one(&pool)).unwrap()).await;
+        assert!(job.is_waiting().await);
+        let other = trap(&pool, permit).map(tokio::spawn);
+        // The newest of the calls that are stuck is the one to be refused.
+        let refusals =
+            if number == 1 { (None, Some(WouldDeadlock)) } else { (Some(WouldDeadlock), None) };
+        let own = job.answer().await.unwrap();
+        assert_eq!((own, other.and_then(|other| other.now_or_never()?.unwrap().err())), refusals);
+    });
+}
+
+#[test]
+fn a_stream_is_refused_when_an_adaptive_capacity_falls_under_its_consumers() {
+    paused(async {
+        let pool = Pool::builder(8).adaptive(1..=8).build().unwrap();
+        let consumer = |_| {
+            let results = pool.map(stream::iter(0..100), async |_| sleep(2 * SECOND).await);
+            results.filter_map(async |result| result.err()?.refusal()).collect::<Vec<_>>()
+        };
+        let refusals: Vec<_> = pool.map(stream::iter(0..4), consumer).try_concat().await.unwrap();
+        assert!(!refusals.is_empty() && refusals.iter().all(|reason| *reason == WouldDeadlock));
+    });
+}
+
+#[test]
+fn a_refused_stream_yields_its_results_so_far_and_then_one_refusal() {
+    paused_each([false, true], async |ordered| {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let (items, maker) = (stream::iter(0..), jobs.clone());
+        let job = move |id| maker.answering(id);
+        let results = if ordered { pool.map(items, job) } else { pool.map_unordered(items, job) };
+        let results = results.map_err(|error| (error.refusal(), error.index())).collect::<Vec<_>>();
+        let consumer = pool.try_spawn(results).unwrap();
+        settle().await;
+        jobs.finish([0]).await;
+        pool.tune(1).unwrap();
+        jobs.finish([1]).await;
+        assert_eq!(consumer.await.unwrap(), [Ok(0), Ok(1), Err((Some(WouldDeadlock), Some(2)))]);
+        assert_eq!((jobs.started(), pool.stats().rejected), (vec![0, 1], 1));
+    });
+}
+
+#[test]
+fn a_stream_is_refused_when_its_job_can_never_have_its_slot_back() {
+    paused(async {
+        let pool = Pool::new(2);
+        let results =
+            pool.map(stream::iter([SECOND]), async |time| without_slot(sleep(time)).await);
+        let consumer = pool.try_spawn(results.collect::<Vec<_>>()).unwrap();
+        settle().await;
+        pool.tune(1).unwrap();
+        let (results, took) = timed(consumer).await;
+        let refusals = results.unwrap().into_iter().map(|result| result.unwrap_err().refusal());
+        assert_eq!(
+            (Vec::from_iter(refusals), took),
+            (vec![Some(WouldDeadlock)], SECOND - MILLISECOND)
+        );
+    });
+}
+
+#[test]
+fn jobs_of_two_subpools_that_await_each_others_are_refused_once_nothing_else_runs() {
+    paused(async {
+        let (root, jobs) = (Pool::new(9), Jobs::default());
+        let (a, b, ways) = (root.subpool(1), root.subpool(1), (Way::Submit, Way::Run));
+        let first = nest(ways, &a, jobs.held(0), &b).await;
+        let second = nest(ways, &b, jobs.held(1), &a).await;
+        jobs.hold(&root, [2]).await;
+        for id in 0..3 {
+            jobs.finish([id]).await;
+        }
+        assert_eq!((first.answer().await, second.answer().await), (Ok(()), Err(WouldDeadlock)));
     });
 }

@@ -117,3 +117,50 @@ fn a_permit_stays_good_after_release_and_after_the_last_handle() {
         assert_eq!(alive_tasks(), 0);
     });
 }
+
+#[test]
+fn split_moves_slots_to_a_permit_of_their_own_at_every_level() {
+    paused(async {
+        let (root, jobs) = (Pool::new(9), Jobs::default());
+        let subpool = root.subpool(9);
+        let mut permit = subpool.with_weight(5).try_reserve().unwrap();
+        assert!(permit.split(6).is_none());
+        permit.split(2).unwrap().submit(jobs.held(0)).unwrap();
+        assert!(permit.split(4).is_none());
+        drop(permit);
+        assert_eq!([&root, &subpool].map(Pool::running), [2, 2]);
+        jobs.finish([0]).await;
+        assert_counts!(root, accepted: 2, completed: 2);
+    });
+}
+
+#[test]
+fn splitting_never_yields_more_jobs_than_there_are_slots() {
+    paused_each([(1, 9, 1), (9, 3, 3), (9, 9, 4)], async |(weight, subpool_size, slots)| {
+        let (root, jobs) = (Pool::new(4), Jobs::default());
+        let pool = if weight == 1 { root.clone() } else { root.subpool(subpool_size) };
+        let mut permit = pool.with_weight(weight).try_reserve().unwrap();
+        for (id, one) in std::iter::from_fn(|| permit.split(1)).enumerate() {
+            one.submit(jobs.held(id)).unwrap();
+        }
+        let overload = Err(formic::SubmitError::Overload);
+        assert_eq!(permit.split(0).unwrap().submit(async {}), overload);
+        assert_eq!(permit.submit(async {}), overload);
+        settle().await;
+        assert_eq!((jobs.running().len(), root.running(), pool.running()), (slots, slots, slots));
+    });
+}
+
+#[test]
+fn a_panic_while_a_permit_is_held_counts_as_one() {
+    paused(async {
+        let pool = Pool::new(1);
+        let permit = pool.try_reserve().unwrap();
+        let holder = async move {
+            let _permit = permit;
+            boom::<()>().await;
+        };
+        tokio::spawn(holder).await.unwrap_err();
+        assert_counts!(pool, accepted: 1, panicked: 1);
+    });
+}

@@ -1,7 +1,8 @@
 //! Nobody is left waiting behind a worker's next job, in tokio's LIFO slot or for a deferred wake.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::sync::{Arc, Barrier, mpsc};
+use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use formic::Pool;
@@ -202,5 +203,129 @@ fn every_handle_is_woken_when_one_worker_runs_job_after_job() {
         let handles = [(); 300].map(|()| suspended(pool.try_spawn(async {}).unwrap()));
         settle().await;
         assert!(handles.iter().all(|handle| handle.is_woken()));
+    });
+}
+
+/// The wakers of jobs that ran side by side and have ended, as if left behind in channels.
+async fn stale_wakers(pool: &Pool, count: usize) -> Vec<Waker> {
+    let all_started = Arc::new(tokio::sync::Barrier::new(count));
+    let mut group = pool.group();
+    for _ in 0..count {
+        let all_started = all_started.clone();
+        let own_waker = poll_fn(|cx| Poll::Ready(cx.waker().clone()));
+        group.spawn(async move { (all_started.wait().await, own_waker.await).1 }).await.unwrap();
+    }
+    group.join_all().await.into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+fn a_stale_wake_from_a_job_that_blocks_holds_up_no_job_from_another_thread() {
+    threaded(async {
+        for (stale, submitted_before_the_wake) in (0..4).flat_map(|n| [(n, 0), (n, 1), (n, 2)]) {
+            let pool = Pool::new(8);
+            let stale = stale_wakers(&pool, 4).await.swap_remove(stale);
+            let (start, started) = oneshot::channel::<()>();
+            let (ran, blocker) = mpsc::channel();
+            let own = pool.clone();
+            let job = async move {
+                for submitted in 0..=2 {
+                    if submitted == submitted_before_the_wake {
+                        stale.wake_by_ref();
+                    }
+                    if submitted < 2 {
+                        own.try_submit(async {}).unwrap();
+                    }
+                }
+                drop(start);
+                blocker.recv().unwrap();
+            };
+            pool.try_submit(job).unwrap();
+            started.await.unwrap_err();
+            pool.try_submit(async move { ran.send(()).unwrap() }).unwrap();
+            pool.wait_idle().await;
+            assert_counts!(pool, accepted: 8, completed: 8);
+        }
+    });
+}
+
+/// A paused pool of one slot, with a run of quick jobs in its queue.
+fn behind_quick_jobs() -> Pool {
+    let pool = Pool::builder(1).queue(usize::MAX).build().unwrap();
+    pool.pause();
+    for _ in 0..100 {
+        pool.try_submit(async {}).unwrap();
+    }
+    pool
+}
+
+#[test]
+fn the_waiter_for_a_permit_that_a_job_drops_runs_while_the_next_job_holds_the_thread() {
+    threaded(async {
+        for _ in 0..20 {
+            let (pool, other) = (behind_quick_jobs(), Pool::new(1));
+            let permit = other.try_reserve().unwrap();
+            let (ran, blocker) = mpsc::channel();
+            let call = Way::Run.enter(&other, async move { ran.send(()).unwrap() }.boxed());
+            tokio::spawn(call);
+            until(|| other.waiting() == 1).await;
+            pool.try_submit(async { drop(permit) }).unwrap();
+            let next = pool.try_spawn(async move { blocker.recv() }).unwrap();
+            pool.resume();
+            assert_eq!(next.await.unwrap(), Ok(()));
+        }
+    });
+}
+
+#[test]
+fn a_task_that_a_quick_job_wakes_waits_through_one_slow_job_at_most() {
+    // Every position in a batch, and in the cycle by which jobs are timed.
+    for quick_jobs in 0..20 {
+        guarded(|| {
+            threaded_runtime(1).block_on(async {
+                let (pool, jobs) = (behind_quick_jobs(), Jobs::default());
+                (0..quick_jobs).for_each(|_| pool.try_submit(async {}).unwrap());
+                let (wake, woken) = oneshot::channel::<()>();
+                let seen = jobs.clone();
+                let (listen, listening) = oneshot::channel::<()>();
+                let task = tokio::spawn(async move {
+                    drop(listen);
+                    woken.await.unwrap_err();
+                    seen.started().len()
+                });
+                listening.await.unwrap_err();
+                pool.try_submit(async { drop(wake) }).unwrap();
+                for id in 0..4 {
+                    let slow = jobs.quick(id).map(|()| std::thread::sleep(MILLISECOND));
+                    pool.try_submit(slow).unwrap();
+                }
+                pool.resume();
+                assert!(task.await.unwrap() <= 1, "after {quick_jobs} more quick jobs");
+            });
+        });
+    }
+}
+
+#[test]
+fn a_runtime_that_is_no_longer_driven_owes_no_wake() {
+    guarded(|| {
+        let (pool, idle) = (Pool::new(8), paused_runtime());
+        idle.block_on(warm_up(&pool));
+        let waiters = idle.block_on(async {
+            for _ in 0..100 {
+                tokio::spawn(async {
+                    loop {
+                        yield_now().await;
+                    }
+                });
+            }
+            let jobs = Jobs::default();
+            (0..8).for_each(|id| pool.try_submit(jobs.quick(id)).unwrap());
+            let waiters = [(); 8].map(|()| suspended(pool.reserve()));
+            until(|| jobs.fates() == [Fate::Finished; 8]).await;
+            waiters
+        });
+        assert!(waiters.iter().all(|waiter| waiter.is_woken()));
+        let permits = paused_runtime().block_on(futures::future::join_all(waiters));
+        assert_eq!((permits.iter().flatten().count(), pool.running()), (8, 8));
     });
 }

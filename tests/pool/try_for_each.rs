@@ -1,6 +1,7 @@
 //! `try_for_each`, and how it stops.
 
 use formic::{JobError, Pool, SubmitError, TryError};
+use futures::FutureExt;
 use tokio::time::sleep;
 
 use crate::support::{Fate::*, *};
@@ -122,5 +123,31 @@ fn the_error_tells_what_failed() {
             let error = anyhow::Error::new(pool.try_for_each([()], fail).await.unwrap_err());
             assert!(format!("{error:#}").contains(cause), "{error:#}");
         }
+    });
+}
+
+#[test]
+fn no_item_starts_once_one_has_failed_though_the_caller_has_not_heard() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(4), Jobs::default());
+        let others = [(); 3].map(|()| pool.try_reserve().unwrap());
+        let each = |id| jobs.held(id).map(move |()| Err(id));
+        let call = suspended(pool.try_for_each(0.., each));
+        jobs.finish([0]).await;
+        drop(others);
+        settle().await;
+        assert!(matches!(call.await, Err(TryError::Failed(0))));
+        assert_eq!(jobs.started(), [0]);
+    });
+}
+
+#[test]
+fn an_item_that_is_pulled_as_another_fails_does_not_start() {
+    threaded(async {
+        let (pool, jobs) = (Pool::new(4), Jobs::default());
+        let items = (0..2).inspect(|&id| while id == 1 && pool.stats().completed == 0 {});
+        let outcome = pool.try_for_each(items, |id| jobs.quick(id).map(move |()| Err(id))).await;
+        assert!(matches!(outcome, Err(TryError::Failed(0))));
+        assert_eq!(jobs.fates(), [Finished, Discarded]);
     });
 }

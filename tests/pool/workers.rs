@@ -213,3 +213,38 @@ fn the_last_worker_does_not_expire_while_a_job_is_queued() {
         assert_eq!(queued.await.unwrap(), worker);
     });
 }
+
+#[test]
+fn no_timer_runs_beside_the_worker_that_stays_for_a_queued_job() {
+    guarded(|| {
+        paused_runtime().block_on(async {
+            let pool = Pool::builder(1).queue(1).build().unwrap();
+            let slot = pool.try_reserve().unwrap();
+            let queued = pool.try_spawn(async {}).unwrap();
+            settle().await;
+            assert_eq!((workers(&pool), alive_tasks()), ((1, 1), 1));
+
+            // While this runtime waits for another thread, any timer would move its clock.
+            let start = tokio::time::Instant::now();
+            std::thread::spawn(|| drop(slot));
+            queued.await.unwrap();
+            assert_eq!(start.elapsed(), Duration::ZERO);
+        });
+    });
+}
+
+#[test]
+fn the_worker_that_stayed_for_a_queued_closure_expires() {
+    paused(async {
+        let pool = Pool::builder(1).queue(2).build().unwrap();
+        let slot = pool.try_reserve().unwrap();
+        let closures = [pool.spawn_blocking(|| ()).await, pool.spawn_blocking(|| ()).await];
+        settle().await;
+        drop(slot);
+        for closure in closures {
+            closure.unwrap().await.unwrap();
+        }
+        sleep(MINUTE).await;
+        assert_eq!((workers(&pool), alive_tasks()), ((0, 0), 0));
+    });
+}

@@ -4,8 +4,13 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::shares::Shares;
+
 #[cfg(test)]
 mod tests;
+
+/// Over a shorter time, a few bursts of a quiet flow would look like more than its share.
+const INTERVALS_PER_WINDOW: u32 = 5;
 
 #[derive(Clone)]
 pub(crate) struct Codel {
@@ -15,11 +20,12 @@ pub(crate) struct Codel {
     standing_since: Option<Instant>,
     /// While overloaded, when that began or a waiter was last shed.
     last_shed: Option<Instant>,
+    shares: Shares,
 }
 
 impl Codel {
     pub(crate) fn new(target: Duration, interval: Duration) -> Self {
-        Self { target, interval, standing_since: None, last_shed: None }
+        Self { target, interval, standing_since: None, last_shed: None, shares: Shares::default() }
     }
 
     /// A caller began to wait.
@@ -29,6 +35,18 @@ impl Codel {
 
     pub(crate) fn line_emptied(&mut self) {
         self.standing_since = None;
+        if self.last_shed.is_none() {
+            self.shares = Shares::default();
+        }
+    }
+
+    /// `flow` asks for `slots`. Returns whether that request is spared, as no cause of an overload.
+    pub(crate) fn spares(&mut self, flow: u64, slots: usize, now: Instant) -> bool {
+        self.shares.ask(flow, slots, now, self.interval.saturating_mul(INTERVALS_PER_WINDOW))
+    }
+
+    pub(crate) fn granted(&mut self, slots: usize) {
+        self.shares.grant(slots);
     }
 
     /// While overloaded, the newest waiter is served first and the old ones are shed.

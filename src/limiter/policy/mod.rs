@@ -2,6 +2,7 @@
 
 mod adaptive;
 mod codel;
+mod shares;
 
 pub(super) use self::adaptive::Sample;
 pub(crate) use self::adaptive::{Adaptive, Feedback};

@@ -5,4 +5,5 @@ mod keyed;
 mod pause;
 mod priority;
 mod subpool;
+mod tenants;
 mod weight;
