@@ -1,6 +1,6 @@
 //! What is decided under the pool's lock, and done after it.
 //!
-//! All of it can run foreign code: a waker, a destructor, a metrics recorder, or a spawn on a
+//! All of it can run foreign code: a waker, a destructor, or a spawn on a
 //! runtime that has shut down, which drops the task inside the call.
 
 use std::cell::Cell;
@@ -14,7 +14,6 @@ use tokio::sync::Notify;
 use crate::job::Job;
 use crate::limiter::Anchor;
 use crate::shim::{Runtime, thread_local};
-use crate::telemetry::Reading;
 use crate::util::{Key, Signal};
 
 /// A longer buffer is not worth keeping.
@@ -91,13 +90,14 @@ pub(crate) enum Effect {
     SpawnWorker(Runtime, Key),
     /// For a worker set, with the expiry and the signal that stops it.
     SpawnReaper(Box<(Runtime, Key, Duration, Signal)>),
+    /// With the signal that stops it.
+    SpawnWatchdog(Box<(Runtime, Signal)>),
     SpawnBlocking(Box<(Runtime, Job)>),
     /// Cancels a job on this thread, because its runtime is gone.
     Cancel(Job),
     DropWaker(Waker),
     DropAnchor(Anchor),
     DropRuntime(Runtime),
-    Report(Reading),
 }
 
 impl Effect {
@@ -110,6 +110,6 @@ impl Effect {
     /// Whether it may put a task in this thread's LIFO slot.
     #[inline]
     pub(crate) fn schedules_a_task(&self) -> bool {
-        !matches!(self, Self::DropAnchor(_) | Self::Report(_) | Self::SpawnBlocking(_))
+        !matches!(self, Self::DropAnchor(_) | Self::SpawnBlocking(_))
     }
 }

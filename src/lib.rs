@@ -47,9 +47,9 @@ mod stats;
 mod util;
 
 mod limiter;
-mod telemetry;
 
 mod job;
+mod telemetry;
 
 mod effect;
 
@@ -73,6 +73,7 @@ pub use self::pool::{
     Builder, FnPool, InvokeError, Keyed, Permit, Pool, report_overload, without_slot,
 };
 pub use self::stats::Stats;
+pub use self::telemetry::Holder;
 
 /// Compiles and runs the snippets in the manual.
 #[cfg(doctest)]
@@ -83,6 +84,8 @@ mod manual {
     mod recipes {}
     #[doc = include_str!("../docs/migrating.md")]
     mod migrating {}
+    #[doc = include_str!("../docs/tenants.md")]
+    mod tenants {}
     #[doc = include_str!("../docs/overload.md")]
     mod overload {}
     #[cfg(feature = "http")]

@@ -24,7 +24,7 @@ pub struct Stats {
     pub accepted: u64,
     /// Work that ran to its end, and permits dropped unused.
     pub completed: u64,
-    /// Work that panicked.
+    /// Work that panicked, and permits dropped by a panic.
     pub panicked: u64,
     /// Work that was aborted, or dropped before its end.
     pub cancelled: u64,

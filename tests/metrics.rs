@@ -5,6 +5,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use formic::{Builder, Pool, SubmitError};
+use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use tokio::time::sleep;
 use tokio_test::{assert_pending, task};
@@ -12,15 +13,24 @@ use tokio_test::{assert_pending, task};
 const SECOND: Duration = Duration::from_secs(1);
 const GAUGES: [&str; 6] = ["capacity", "running", "queued", "waiting", "workers", "idle_workers"];
 
-struct Recorder(PrometheusRecorder);
+struct Recorder(&'static PrometheusRecorder);
 
 impl Recorder {
     fn new() -> Self {
-        Self(PrometheusBuilder::new().build_recorder())
+        Self::from(PrometheusBuilder::new())
+    }
+
+    /// A recorder is known by its address, so it is never moved or freed.
+    fn from(builder: PrometheusBuilder) -> Self {
+        Self(Box::leak(Box::new(builder.build_recorder())))
+    }
+
+    fn install(&self) -> impl Sized + use<> {
+        metrics::set_default_local_recorder(self.0)
     }
 
     fn build(&self, builder: Builder) -> Pool {
-        metrics::with_local_recorder(&self.0, || builder.build().unwrap())
+        metrics::with_local_recorder(self.0, || builder.build().unwrap())
     }
 
     #[track_caller]
@@ -156,9 +166,135 @@ fn a_hostile_name_stays_the_text_of_one_label() {
     assert!(!recorder.0.handle().render().lines().any(|line| line.starts_with("forged")));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_recorder_that_comes_later_gets_true_figures_at_the_pools_next_use() {
+    let pool = Pool::builder(4).name("api").build().unwrap();
+    pool.run(async {}).await.unwrap();
+    let _before = pool.try_reserve().unwrap();
+    let recorder = Recorder::new();
+    let _installed = recorder.install();
+    let _after = pool.try_reserve().unwrap();
+    assert_eq!(recorder.values(["capacity", "running", "accepted_total"]), [4., 2., 3.]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn series_that_the_exporter_has_dropped_come_back() {
+    let all = metrics_util::MetricKindMask::ALL;
+    let recorder = Recorder::from(PrometheusBuilder::new().idle_timeout(all, Some(Duration::ZERO)));
+    let _installed = recorder.install();
+    let pool = Pool::builder(4).name("api").build().unwrap();
+    let _held = pool.try_reserve().unwrap();
+    while recorder.0.handle().render().contains("formic_") {}
+
+    sleep(SECOND).await;
+    pool.run(async {}).await.unwrap();
+    let text = recorder.0.handle().render();
+    for line in [
+        "capacity{pool=\"api\"} 4",
+        "running{pool=\"api\"} 1",
+        "held_seconds_count{pool=\"api\"} 1",
+    ] {
+        assert!(text.contains(line), "no {line} in\n{text}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_namesake_counts_only_while_it_can_be_used() {
+    let (_pool, recorder) = measured(Pool::builder(64));
+    let temporary = recorder.build(Pool::builder(2).name("api"));
+    let handle = temporary.try_spawn(pending::<()>()).unwrap();
+    assert_eq!(recorder.values(["capacity", "running"]), [66., 1.]);
+    drop(temporary);
+    assert_eq!(recorder.values(["capacity", "running"]), [64., 1.]);
+    handle.abort();
+    handle.await.unwrap_err();
+    sleep(SECOND).await;
+    assert_eq!(recorder.values(GAUGES), [64., 0., 0., 0., 0., 0.]);
+}
+
 #[test]
-fn a_pool_built_before_the_recorder_reports_nothing() {
-    let (pool, recorder) = (Pool::new(1), Recorder::new());
-    metrics::with_local_recorder(&recorder.0, || drop(pool.try_reserve().unwrap()));
+fn a_recorder_that_ignores_gauges_gets_the_counters() {
+    struct CountersOnly(Recorder);
+    impl metrics::Recorder for CountersOnly {
+        fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+        fn register_counter(&self, key: &Key, metadata: &Metadata<'_>) -> Counter {
+            self.0.0.register_counter(key, metadata)
+        }
+        fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
+            Gauge::noop()
+        }
+        fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+            Histogram::noop()
+        }
+    }
+    let recorder = CountersOnly(Recorder::new());
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    drop(Pool::builder(1).name("api").build().unwrap().try_reserve().unwrap());
+    assert_eq!(recorder.0.values(["accepted_total"]), [1.]);
+}
+
+#[test]
+fn a_pool_without_metrics_reports_nothing() {
+    let recorder = Recorder::new();
+    let _installed = recorder.install();
+    let pool = Pool::builder(1).metrics(false).build().unwrap();
+    drop(pool.named_subpool("reports", 1).try_reserve().unwrap());
     assert_eq!(recorder.0.handle().render(), "");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_named_subpool_has_series_of_its_own_that_include_its_keys() {
+    let recorder = Recorder::new();
+    let _installed = recorder.install();
+    let pool = Pool::builder(9).name("api").queue(2).build().unwrap();
+    let labels = r#"pool="api",subpool="a\"b""#;
+    let read = |name: &str| recorder.read(&format!("subpool_{name}"), labels);
+    let gauges = || ["capacity", "running", "queued", "waiting"].map(read);
+    let subpool = pool.named_subpool("a\"b", 2);
+    assert_eq!(gauges(), [2., 0., 0., 0.]);
+
+    let (keys, _outside) = (subpool.keyed(1), pool.try_reserve().unwrap());
+    for key in 0..3 {
+        keys.get(key).try_submit(async { sleep(2 * SECOND).await }).unwrap();
+    }
+    subpool.try_reserve().unwrap_err();
+    assert_eq!(gauges(), [2., 2., 1., 0.]);
+    subpool.wait_idle().await;
+    subpool.tune(5).unwrap();
+    assert_eq!(gauges(), [5., 0., 0., 0.]);
+    assert_eq!(["accepted_total", "wait_seconds_sum", "held_seconds_sum"].map(read), [3., 2., 6.]);
+    assert_eq!(
+        recorder.read("subpool_rejected_total", &format!(r#"{labels},reason="overload""#)),
+        1.
+    );
+    assert_eq!(recorder.values(["running", "accepted_total"]), [1., 4.]);
+
+    drop((keys, subpool));
+    assert_eq!(gauges(), [0.; 4]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_overdue_gauge_counts_holders_from_their_deadline_until_they_let_go() {
+    let (pool, recorder) = measured(Pool::builder(9).warn_if_held(10 * SECOND));
+    let first = pool.try_reserve().unwrap();
+    sleep(4 * SECOND).await;
+    let pause = async {
+        sleep(12 * SECOND).await;
+        formic::without_slot(sleep(4 * SECOND)).await;
+        sleep(100 * SECOND).await;
+    };
+    pool.try_submit(pause).unwrap();
+    // The job is overdue at 14 s, and without its slot from 16 to 20 s.
+    let mut overdue = Vec::new();
+    for seconds in [5, 4, 2, 2, 14] {
+        sleep(seconds * SECOND).await;
+        overdue.extend(recorder.values(["overdue"]));
+    }
+    assert_eq!(overdue, [0., 1., 2., 1., 2.]);
+    drop(first);
+    assert_eq!(recorder.values(["overdue"]), [1.]);
+    pool.wait_idle().await;
+    assert_eq!(recorder.values(["overdue"]), [0.]);
 }

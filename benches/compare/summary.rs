@@ -52,6 +52,8 @@ const FAMILIES: &[Family] = &[
     against_main("suspending: run", &["suspend/run"]),
     against_main("suspending: subpool", &["suspend/subpool"]),
     against_main("suspending: keyed", &["suspend/keyed"]),
+    against_main("suspending: with metrics", &["suspend/observed"]),
+    against_main("tracking holders: untracked", &["tracked"]),
     against_main("ready jobs: submit", &["submit/ready", "submit/1KiB", "invoke/ready"]),
     against_main("submit, invoke: Semaphore + spawn", NOT_COMPUTING),
     against_fastest("submit, invoke: fastest peer", NOT_COMPUTING),

@@ -7,6 +7,8 @@ mod latency;
 pub mod layers;
 pub mod limiters;
 mod loads;
+#[cfg(feature = "metrics")]
+mod observed;
 pub mod results;
 
 pub mod shape;
@@ -51,8 +53,14 @@ pub fn sections() -> Vec<Section> {
         section("p99 from submit to start", latency::workloads()),
         section("Scaling with live keys", sharing::live_keys()),
         section("Scaling with waiters", waiters::workloads()),
-        // Last, because it ends by installing a tracing subscriber, which can't be removed.
+        section("Tracking holders", submit::tracked()),
+        // Last, because they install a tracing subscriber, which can't be removed.
         section("Untuned shapes", submit::untuned()),
+        #[cfg(feature = "metrics")]
+        section(
+            "Jobs that suspend: with metrics, a span and max_wait",
+            grid::<observed::Observed>(),
+        ),
     ]
 }
 

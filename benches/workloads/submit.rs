@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use tokio::task::{JoinSet, unconstrained};
 
 use super::{
-    Contender, Role, Workload, across, chain,
+    Contender, Role, Workload, across, chain, duel,
     jobs::{MakeJob, computing, padded, ready, ready_1kib, sleeping, yielding},
     limiters::{Channel, Spawner, job_channel, queued_pool, task_pool},
     loads::{InSpan, Load, Mixed},
@@ -80,6 +80,16 @@ pub fn tuned() -> Vec<Workload> {
         invoke("invoke/yield", yielding, ONE_AND_MANY),
         invoke("invoke/ants", sleeping, [ANTS]),
     ])
+}
+
+/// What `track_holders` costs, where nothing but the pool's own work hides it.
+pub fn tracked() -> Vec<Workload> {
+    let tracking = |capacity| Pool::builder(capacity).track_holders(true).build().unwrap();
+    let shapes = CALLERS.into_iter().chain([Shape::CURRENT]);
+    across("tracked/yield", shapes, |_| {
+        let untracked = |shape| yielding.through(Pool::new, shape);
+        duel(move |shape| yielding.through(tracking, shape), "untracked", untracked)
+    })
 }
 
 pub fn untuned() -> Vec<Workload> {

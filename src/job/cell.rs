@@ -32,6 +32,10 @@ pub(crate) struct Header {
     pub(crate) completion: Option<Key>,
     /// It ends in its first poll, which belongs on a blocking thread.
     pub(crate) blocking: bool,
+    /// It was not cancelled in the queue.
+    pub(crate) has_slots: bool,
+    /// The taking of its slots has yet to be logged.
+    pub(crate) unlogged: bool,
     /// It is only to be dropped.
     pub(crate) cancelled: bool,
     /// It has ended with a panic, by an abort, or with an output that is judged a failure.

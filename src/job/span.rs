@@ -24,6 +24,12 @@ thread_local! {
     static ANCESTRY: RefCell<Ancestry> = const { RefCell::new(Ancestry::NONE) };
 }
 
+#[inline]
+pub(crate) fn current_span() -> Option<Span> {
+    // With no subscriber, the level is a much quicker way to learn that there is no span.
+    (LevelFilter::current() != LevelFilter::OFF).then(Span::current).filter(|span| !span.is_none())
+}
+
 struct Ancestry {
     /// 1 for a job that was submitted from outside any job.
     generation: u32,
@@ -48,12 +54,10 @@ impl InheritedSpan {
     /// For a job that is submitted now.
     #[inline]
     pub(crate) fn current() -> Option<Self> {
-        // With no subscriber, the level is a much quicker way to learn that there is no span.
-        if LevelFilter::current() == LevelFilter::OFF { None } else { Self::look_up() }
+        current_span().map(Self::inherit)
     }
 
-    fn look_up() -> Option<Self> {
-        let span = Some(Span::current()).filter(|span| !span.is_none())?;
+    fn inherit(span: Span) -> Self {
         let parent = ANCESTRY.try_with(|parent| {
             let parent = parent.borrow();
             (parent.generation, parent.origin.clone())
@@ -64,7 +68,7 @@ impl InheritedSpan {
             (MOST_GENERATIONS.., Some(origin)) => (origin.clone(), 2, Some(origin)),
             (generation, origin) => (span, generation + 1, origin),
         };
-        Some(Self { span, ancestry: Ancestry { generation, origin } })
+        Self { span, ancestry: Ancestry { generation, origin } }
     }
 
     pub(super) fn around<F>(self, future: F) -> InSpan<F> {

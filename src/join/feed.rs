@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::fmt;
+use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -39,6 +40,7 @@ pin_project! {
 struct Jobs<T> {
     pool: Pool,
     inbox: Inbox<T>,
+    location: &'static Location<'static>,
     mode: Mode,
     /// The user's choice.
     lookahead: Option<usize>,
@@ -54,6 +56,7 @@ struct Jobs<T> {
 }
 
 impl<S: Stream, T> Feed<S, T> {
+    #[track_caller]
     pub(super) fn new(pool: &Pool, items: S, mode: Mode) -> Self
     where
         T: 'static,
@@ -61,6 +64,7 @@ impl<S: Stream, T> Feed<S, T> {
         let jobs = Jobs {
             pool: pool.clone(),
             inbox: Inbox::new(pool.scheduler(), mode == Mode::UntilFailure),
+            location: Location::caller(),
             mode,
             lookahead: None,
             capacity: 1,
@@ -152,7 +156,7 @@ impl<T> Jobs<T> {
     fn accept(&mut self, job: Job) {
         let (scheduler, request, mut job) = (self.pool.scheduler(), self.pool.request, Some(job));
         let capacity = scheduler.with_destination(|destination| {
-            scheduler.update(|state, effects| {
+            scheduler.update_for(self.location, |state, effects| {
                 if state.limiter.is_closed(request.level) {
                     return Err(SubmitError::Closed.into());
                 }
@@ -207,7 +211,7 @@ impl<T> Jobs<T> {
 
     #[cold]
     fn refuse(&mut self, reason: SubmitError) {
-        let reason = self.pool.scheduler().refuse(self.pool.request.level, reason);
+        let reason = self.pool.refuse(reason);
         self.refusal = Some((reason, self.accepted));
     }
 

@@ -67,6 +67,7 @@ impl<T: Send + 'static> Group<T> {
     ///
     /// If the future is dropped before it returns, the job never runs.
     #[inline]
+    #[track_caller]
     pub fn spawn<F>(
         &mut self,
         job: F,
@@ -82,6 +83,7 @@ impl<T: Send + 'static> Group<T> {
     /// # Errors
     ///
     /// As [`Pool::try_submit`].
+    #[track_caller]
     pub fn try_spawn<F>(&mut self, job: F) -> Result<(), SubmitError>
     where
         F: Future<Output = T> + Send + 'static,
@@ -104,6 +106,7 @@ impl<T: Send + 'static> Group<T> {
     ///
     /// If the future is dropped before it returns, the job never runs.
     #[inline]
+    #[track_caller]
     pub fn spawn_on<'a, F>(
         &'a mut self,
         job: F,
@@ -118,6 +121,7 @@ impl<T: Send + 'static> Group<T> {
 
 impl<T> Jobs<T> {
     #[inline]
+    #[track_caller]
     fn spawn<'a, F>(
         &'a mut self,
         job: F,

@@ -32,6 +32,7 @@ impl Pool {
     ///
     /// If the future is dropped before it returns, the job never runs.
     #[inline]
+    #[track_caller]
     pub fn spawn<F>(
         &self,
         job: F,
@@ -47,6 +48,7 @@ impl Pool {
     /// # Errors
     ///
     /// As [`try_submit`](Self::try_submit).
+    #[track_caller]
     pub fn try_spawn<F>(&self, job: F) -> Result<JobHandle<F::Output>, SubmitError>
     where
         F: Future<Output: Send> + Send + 'static,
@@ -69,6 +71,7 @@ impl Pool {
     /// # Cancel safety
     ///
     /// If the future is dropped before it returns, the closure never runs.
+    #[track_caller]
     pub fn spawn_blocking<F, T>(
         &self,
         work: F,
@@ -82,6 +85,7 @@ impl Pool {
 
     /// The output of `job` is a `T`.
     #[inline]
+    #[track_caller]
     fn spawn_job<T: 'static>(
         &self,
         job: Job,
@@ -101,6 +105,7 @@ impl Permit {
     /// # Errors
     ///
     /// As `submit`.
+    #[track_caller]
     pub fn spawn<F>(self, job: F) -> Result<JobHandle<F::Output>, SubmitError>
     where
         F: Future<Output: Send> + Send + 'static,

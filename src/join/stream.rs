@@ -47,6 +47,7 @@ impl Pool {
     ///
     /// Waiting for the next result is cancel safe. Dropping the stream aborts its jobs.
     #[doc(alias = "buffered")]
+    #[track_caller]
     pub fn map<S, F, Fut>(&self, items: S, job: F) -> Map<S, F, Fut::Output>
     where
         S: Stream,
@@ -62,6 +63,7 @@ impl Pool {
     ///
     /// Waiting for the next result is cancel safe. Dropping the stream aborts its jobs.
     #[doc(alias = "buffer_unordered")]
+    #[track_caller]
     pub fn map_unordered<S, F, Fut>(&self, items: S, job: F) -> Map<S, F, Fut::Output>
     where
         S: Stream,
@@ -87,6 +89,7 @@ impl Pool {
     ///
     /// Waiting for the next result is cancel safe. Dropping the stream aborts the calls that have not
     /// started. One that has keeps its slot until it returns.
+    #[track_caller]
     pub fn map_blocking<S, F, T>(&self, items: S, work: F) -> Map<S, Arc<F>, T>
     where
         S: Stream<Item: Send + 'static>,
@@ -112,27 +115,37 @@ impl Pool {
     ///
     /// Dropping the future aborts its jobs.
     #[doc(alias("try_for_each_concurrent", "errgroup"))]
-    pub async fn try_for_each<I, F, Fut, E>(&self, items: I, mut job: F) -> Result<(), TryError<E>>
+    #[track_caller]
+    pub fn try_for_each<I, F, Fut, E>(
+        &self,
+        items: I,
+        mut job: F,
+    ) -> impl Future<Output = Result<(), TryError<E>>>
     where
         I: IntoIterator,
         F: FnMut(I::Item) -> Fut,
         Fut: Future<Output = Result<(), E>> + Send + 'static,
         E: Send + 'static,
     {
-        let mut feed = pin!(Feed::new(self, stream::iter(items), Mode::UntilFailure));
-        let mut make_job = move |item, pool: &Self| pool.scheduler().job::<_, OkOutput>(job(item));
-        // It stays unopened, so that a panic reaches `on_panic` if this future is dropped.
-        let mut failure = None;
-        while let Some(next) = poll_fn(|cx| feed.as_mut().poll_next(cx, &mut make_job)).await {
-            if failure.is_none()
-                && !next.as_ref().is_ok_and(|next| matches!(next.result, Ok(Ok(()))))
-            {
-                failure = Some(next);
-            }
-        }
-        let Some(failure) = failure else { return Ok(()) };
-        failure.and_then(|failure| failure.open()).map_err(TryError::Job)?.map_err(TryError::Failed)
+        let feed = Feed::new(self, stream::iter(items), Mode::UntilFailure);
+        first_failure(feed, move |item, pool: &Self| pool.scheduler().job::<_, OkOutput>(job(item)))
     }
+}
+
+async fn first_failure<S: Stream, E>(
+    feed: Feed<S, Result<(), E>>,
+    mut make_job: impl FnMut(S::Item, &Pool) -> Job,
+) -> Result<(), TryError<E>> {
+    let mut feed = pin!(feed);
+    // It stays unopened, so that a panic reaches `on_panic` if this future is dropped.
+    let mut failure = None;
+    while let Some(next) = poll_fn(|cx| feed.as_mut().poll_next(cx, &mut make_job)).await {
+        if failure.is_none() && !next.as_ref().is_ok_and(|next| matches!(next.result, Ok(Ok(())))) {
+            failure = Some(next);
+        }
+    }
+    let Some(failure) = failure else { return Ok(()) };
+    failure.and_then(|failure| failure.open()).map_err(TryError::Job)?.map_err(TryError::Failed)
 }
 
 pin_project! {
@@ -150,6 +163,7 @@ pin_project! {
 }
 
 impl<S: Stream, F, T> Map<S, F, T> {
+    #[track_caller]
     fn new<Fut>(pool: &Pool, items: S, function: F, mode: Mode) -> Self
     where
         F: FnMut(S::Item) -> Fut,

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::policy::Feedback;
-use super::request::{LevelId, Request};
+use super::request::{Caller, LevelId, Request};
 use super::wait_queue::Rank;
 use crate::SubmitError;
 use crate::util::{Key, Links};
@@ -34,12 +34,17 @@ pub(super) struct Entry<J> {
     pub(super) in_space_queue: Links,
     /// When it arrived or, once it runs, when it got its slots. Only if the limiter is told the time.
     pub(super) since: Option<Instant>,
-    /// When a waiter joined the wait queue that it is in, or running work gave up its slots.
+    /// When a waiter joined the wait queue that it is in or was granted its slots, or when running
+    /// work gave up its slots.
     pub(super) moved: Option<Instant>,
     /// Wakes the caller that waits for it.
     pub(super) notify: Option<Arc<Notify>>,
     /// The CoDel of the wait queue that it is in leaves it alone.
     pub(super) spared: bool,
+    pub(super) caller: Option<Caller>,
+    /// It holds its slots, and has done so for too long.
+    pub(super) overdue: bool,
+    pub(super) was_overdue: bool,
     pub(super) feedback: Feedback,
     /// For the limiter's user: the worker of a running job, or the completion of a stream.
     pub(super) tag: Option<Key>,
@@ -47,6 +52,9 @@ pub(super) struct Entry<J> {
     #[expect(clippy::box_collection, reason = "few entries have any")]
     pub(super) clamped: Option<Box<Vec<(LevelId, usize)>>>,
 }
+
+/// A queued job of a stream, with its time of arrival and its caller.
+type Streamed<J> = (J, Option<Instant>, Option<Caller>);
 
 pub(super) enum State<J> {
     /// A waiter.
@@ -59,9 +67,9 @@ pub(super) enum State<J> {
     Refused(SubmitError),
     /// An accepted job.
     Queued(J),
-    /// The accepted jobs of a stream, with the times of their arrival. They share one place.
+    /// The accepted jobs of a stream, which share one place.
     #[expect(clippy::box_collection, reason = "it keeps every other entry small")]
-    Stream(Box<VecDeque<(J, Option<Instant>)>>),
+    Stream(Box<VecDeque<Streamed<J>>>),
     /// A job that was taken out of the queue, and has yet to be dropped.
     Cancelled,
     /// Accepted work that has its slots.
@@ -104,6 +112,9 @@ impl<J> Entry<J> {
             moved: None,
             notify: None,
             spared: false,
+            caller: None,
+            overdue: false,
+            was_overdue: false,
             feedback: Feedback::None,
             tag: None,
             clamped: None,

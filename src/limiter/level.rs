@@ -55,6 +55,10 @@ pub(crate) struct Level {
     pub(super) queue: WaitQueue,
     /// It has changed, and the tree has yet to look at it.
     pub(super) dirty: bool,
+    /// It is a subpool whose figures are reported.
+    pub(crate) measured: bool,
+    /// Its figures may have changed since they were last reported.
+    pub(super) changed: bool,
     /// The waiters that want queue space.
     pub(super) space_queue: WaitQueue,
     /// The entries that asked at this very level. The root keeps no list.
@@ -97,6 +101,8 @@ impl Level {
             closed: false,
             paused: false,
             dirty: false,
+            measured: false,
+            changed: false,
             depth: 0,
             kind,
             flow: None,

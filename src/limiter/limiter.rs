@@ -11,11 +11,12 @@ use tokio::time::Instant;
 use super::deadlock::DeadlockDetector;
 use super::entry::{EntryId, Position, State};
 use super::fast_path::{FastPath, Loan};
+use super::holders::{self, Hold};
 use super::level::{Anchor, Condition, Kind, Level};
 use super::max_waiting::MaxWaiting;
 use super::policy::{Adaptive, Codel, Feedback, Sample};
 use super::queue_space::QueueSpace;
-use super::request::{LevelId, ROOT, Request, Ticket};
+use super::request::{Caller, LevelId, ROOT, Request, Ticket};
 use super::tree::{Step, Tree};
 use super::wait_queue::Rank;
 use crate::stats::Outcome;
@@ -33,6 +34,8 @@ pub(crate) struct Options {
     pub(crate) adaptive: Option<Adaptive>,
     /// Whether to report [`Event::Waited`] and [`Event::Held`].
     pub(crate) measured: bool,
+    /// Whether it is told of callers.
+    pub(crate) tracked: bool,
 }
 
 /// What a caller may do now.
@@ -64,8 +67,8 @@ pub(crate) enum Event<J> {
         tag: Key,
         abort: bool,
     },
-    Waited(Duration),
-    Held(Duration),
+    Waited(LevelId, Duration),
+    Held(LevelId, Duration),
 }
 
 /// `J` is an accepted job. After any change, the user takes events until there are none.
@@ -81,6 +84,10 @@ pub(crate) struct Limiter<J> {
     /// A request has found the root full since `adaptive` was last told.
     saturated: bool,
     measured: bool,
+    /// Whether it matters how long each slot is held.
+    times_holds: bool,
+    /// Who makes the request that comes next.
+    caller: Option<Caller>,
     /// While the fast path is open.
     loan: Option<Loan>,
 }
@@ -96,6 +103,8 @@ impl<J> Limiter<J> {
             space: QueueSpace::new(options.queue),
             waiters: MaxWaiting::default(),
             deadlock: DeadlockDetector::default(),
+            times_holds: options.measured || options.tracked || options.adaptive.is_some(),
+            caller: None,
             adaptive: options.adaptive.map(Box::new),
             saturated: false,
             measured: options.measured,
@@ -105,12 +114,7 @@ impl<J> Limiter<J> {
 
     /// Whether it has to be told the time before each change.
     pub(crate) fn needs_time(&self) -> bool {
-        self.times_holds() || self.tree.codel.is_some()
-    }
-
-    #[inline]
-    fn times_holds(&self) -> bool {
-        self.measured || self.adaptive.is_some()
+        self.times_holds || self.tree.codel.is_some()
     }
 
     /// Callers may read the clock in one order and get here in another, so time never goes back.
@@ -147,7 +151,7 @@ impl<J> Limiter<J> {
     /// Comes last under the lock, if at all. It opens only if a free slot is all that decides.
     pub(crate) fn open_fast_path(&mut self, fast_path: &FastPath) {
         let root = &self.tree.levels[ROOT];
-        let is_simple = !(root.closed || root.paused || root.is_watched() || self.times_holds());
+        let is_simple = !(root.closed || root.paused || root.is_watched() || self.times_holds);
         let free = root.stats.capacity.checked_sub(root.stats.running).filter(|_| is_simple);
         self.loan = free.map(|free| fast_path.open(free));
     }
@@ -181,7 +185,7 @@ impl<J> Limiter<J> {
             stats.accepted += 1;
             return Ticket(None);
         }
-        let key = self.tree.insert(request, State::Granted);
+        let key = self.insert(request, State::Granted);
         self.tree.take_all_slots(key);
         self.acquire_waiter(key)
     }
@@ -189,7 +193,7 @@ impl<J> Limiter<J> {
     /// After the verdict `Enqueue`.
     #[inline]
     pub(crate) fn enqueue(&mut self, request: Request, job: J) -> EntryId {
-        let key = self.tree.insert(request, State::Queued(job));
+        let key = self.insert(request, State::Queued(job));
         let id = self.tree.id_of(key);
         self.space.take(&mut self.tree, request.level);
         self.count_queued(request.level);
@@ -203,7 +207,7 @@ impl<J> Limiter<J> {
         while let Some(full) = MaxWaiting::full_level(&self.tree, request.level) {
             self.refuse(self.waiters.victim(&self.tree, full, request)?, SubmitError::Overload);
         }
-        let key = self.tree.insert(request, State::Waiting);
+        let key = self.insert(request, State::Waiting);
         self.waiters.count(&mut self.tree, key, true);
         if has_job && self.space.exists() {
             self.space.add_waiter(&mut self.tree, key);
@@ -218,8 +222,17 @@ impl<J> Limiter<J> {
     }
 
     #[inline]
+    fn insert(&mut self, request: Request, state: State<J>) -> Key {
+        let key = self.tree.insert(request, state);
+        if self.caller.is_some() {
+            self.tree.entries[key].caller = self.caller.take();
+        }
+        key
+    }
+
+    #[inline]
     fn is_only_counted(&self, request: Request) -> bool {
-        request.is_one_root_slot() && !self.times_holds()
+        request.is_one_root_slot() && !self.times_holds
     }
 
     #[inline]
@@ -335,7 +348,7 @@ impl<J> Limiter<J> {
     pub(crate) fn enqueue_streamed(&mut self, stream: Key, job: J) {
         let entry = &mut self.tree.entries[stream];
         let State::Stream(jobs) = &mut entry.state else { unreachable!("the entry is a stream") };
-        jobs.push_back((job, self.tree.now));
+        jobs.push_back((job, self.tree.now, self.caller.take()));
         let (level, is_first) = (entry.request.level, jobs.len() == 1);
         self.count_queued(level);
         if is_first {
@@ -375,15 +388,16 @@ impl<J> Limiter<J> {
             }
             State::Stream(jobs) => {
                 let (cancelled, kept): (VecDeque<_>, _) =
-                    mem::take(&mut **jobs).into_iter().partition(|(job, _)| unwanted(job));
+                    mem::take(&mut **jobs).into_iter().partition(|(job, ..)| unwanted(job));
                 **jobs = kept;
                 if jobs.is_empty() {
                     self.tree.give_back(key);
                 }
                 let count = cancelled.len();
-                for (job, _) in cancelled {
-                    let ticket = Ticket(Some(self.tree.insert(request, State::Cancelled)));
-                    self.events.push_back(Event::Cancel(job, ticket));
+                for (job, _, caller) in cancelled {
+                    let own = self.tree.insert(request, State::Cancelled);
+                    self.tree.entries[own].caller = caller;
+                    self.events.push_back(Event::Cancel(job, Ticket(Some(own))));
                 }
                 count
             }
@@ -418,7 +432,7 @@ impl<J> Limiter<J> {
         let (job, ticket) = match &mut entry.state {
             State::Queued(_) => (self.take_queued(key, State::Granted), self.start_running(key)),
             State::Stream(jobs) => {
-                let (job, since) = jobs.pop_front().expect("an empty stream has no place");
+                let (job, since, caller) = jobs.pop_front().expect("an empty stream has no place");
                 let (has_more, clamped) = (!jobs.is_empty(), entry.clamped.take());
                 entry.position = Position::Outside;
                 if has_more {
@@ -430,6 +444,7 @@ impl<J> Limiter<J> {
                     let entry = &mut self.tree.entries[own];
                     (entry.position, entry.clamped, entry.since) =
                         (Position::Holds, clamped, since);
+                    entry.caller = caller;
                     ticket = self.start_running(own);
                 }
                 (job, ticket)
@@ -438,7 +453,7 @@ impl<J> Limiter<J> {
             _ => {
                 self.stop_waiting(key);
                 let entry = &mut self.tree.entries[key];
-                entry.state = State::Granted;
+                (entry.state, entry.moved) = (State::Granted, self.tree.now);
                 return entry.notify.take().map(Event::Notify);
             }
         };
@@ -456,7 +471,7 @@ impl<J> Limiter<J> {
         entry.state = State::Running;
         let arrived = mem::replace(&mut entry.since, self.tree.now);
         if let (true, Some(arrived), Some(now)) = (self.measured, arrived, self.tree.now) {
-            self.events.push_back(Event::Waited(now - arrived));
+            self.events.push_back(Event::Waited(entry.request.level, now - arrived));
         }
         Ticket(Some(key))
     }
@@ -482,7 +497,7 @@ impl<J> Limiter<J> {
                 level.released -= released;
             });
             self.deadlock.forget_holder(&mut self.tree, key);
-            if self.times_holds() {
+            if self.times_holds {
                 self.time_hold(key, outcome);
             }
             self.tree.give_back(key);
@@ -495,7 +510,7 @@ impl<J> Limiter<J> {
         let entry = &self.tree.entries[key];
         let (Some(granted), Some(now)) = (entry.since, self.tree.now) else { return };
         if self.measured {
-            self.events.push_back(Event::Held(now - granted));
+            self.events.push_back(Event::Held(entry.request.level, now - granted));
         }
         if let Some(adaptive) = &mut self.adaptive {
             let root = &mut self.tree.levels[ROOT];
@@ -514,6 +529,9 @@ impl<J> Limiter<J> {
 
     #[inline]
     fn remove(&mut self, key: Key) {
+        if let Some(span) = self.tree.entries[key].caller.take().and_then(|caller| caller.span) {
+            self.events.push_back(Event::DropAnchor(span));
+        }
         if let Some(anchor) = self.tree.remove(key) {
             self.events.push_back(Event::DropAnchor(anchor));
         }
@@ -565,9 +583,9 @@ impl<J> Limiter<J> {
             .iter_mut()
             .flat_map(|all| all.iter_mut())
             .for_each(|(_, held)| *held -= slots);
-        let since = entry.since;
+        let (since, caller) = (entry.since, entry.caller.clone());
         let entry = &mut self.tree.entries[new];
-        (entry.position, entry.since) = (Position::Holds, since);
+        (entry.position, entry.since, entry.caller) = (Position::Holds, since, caller);
         self.tree.update_path(request.level, |level| level.stats.accepted += 1);
         Some(Ticket(Some(new)))
     }
@@ -691,6 +709,43 @@ impl<J> Limiter<J> {
             .filter_map(|entry| entry.tag)
     }
 
+    // Seeing inside.
+
+    /// Says who makes the request that comes next. Returns the last caller, if it made none.
+    #[inline]
+    pub(crate) fn set_caller(&mut self, caller: Option<Caller>) -> Option<Caller> {
+        mem::replace(&mut self.caller, caller)
+    }
+
+    /// The caller that was set takes over the slots of `ticket`, and the one before it is set.
+    pub(crate) fn swap_caller(&mut self, ticket: Ticket) {
+        if let Some(key) = ticket.0 {
+            mem::swap(&mut self.tree.entries[key].caller, &mut self.caller);
+        }
+    }
+
+    pub(crate) fn holders(&self, level: LevelId) -> Vec<Hold> {
+        holders::within(&self.tree, level)
+    }
+
+    pub(crate) fn find_overdue(&mut self, age: Duration) -> (Vec<Hold>, Option<Instant>) {
+        holders::find_overdue(&mut self.tree, age)
+    }
+
+    pub(crate) fn overdue(&self) -> usize {
+        self.tree.overdue
+    }
+
+    /// The measured subpools from `level` upwards, and the root.
+    pub(crate) fn measured_levels(&self, level: LevelId) -> impl Iterator<Item = LevelId> {
+        self.tree.path(level).filter(|(id, level)| level.measured || *id == ROOT).map(|(id, _)| id)
+    }
+
+    /// A measured subpool whose figures may have changed since it was last returned.
+    pub(crate) fn next_changed_level(&mut self) -> Option<LevelId> {
+        self.tree.changed.pop().inspect(|&id| self.tree.levels[id].changed = false)
+    }
+
     // Levels.
 
     #[inline]
@@ -796,6 +851,7 @@ impl<J> Limiter<J> {
     }
 
     fn settings_changed(&mut self, id: LevelId) {
+        self.tree.update_path(id, |_| {});
         self.tree.mark_path_dirty(id);
         self.events.extend(self.tree.levels[id].review_anchor().map(Event::DropAnchor));
     }

@@ -9,6 +9,7 @@
 mod deadlock;
 mod entry;
 mod fast_path;
+mod holders;
 mod level;
 #[expect(clippy::module_inception)]
 mod limiter;
@@ -21,8 +22,9 @@ mod wait_queue;
 
 pub(crate) use self::entry::EntryId;
 pub(crate) use self::fast_path::FastPath;
+pub(crate) use self::holders::Hold;
 pub(crate) use self::level::{Anchor, Condition, Kind, Level};
 pub(crate) use self::limiter::{Event, Limiter, Options, Verdict};
 pub(crate) use self::policy::{Adaptive, Codel, Feedback};
 pub use self::request::Priority;
-pub(crate) use self::request::{LevelId, ROOT, Request, Ticket};
+pub(crate) use self::request::{Caller, LevelId, ROOT, Request, Ticket};

@@ -1,5 +1,10 @@
 //! What a caller asks for, and what it gets.
 
+use std::panic::Location;
+use std::sync::Arc;
+
+use tracing::Span;
+
 use crate::util::Key;
 
 /// A pool, subpool or key in the tree of limits.
@@ -34,6 +39,14 @@ impl Request {
     pub(crate) fn is_one_root_slot(self) -> bool {
         self.level == ROOT && self.weight == 1
     }
+}
+
+/// Where a request comes from, if the pool tracks that.
+#[derive(Clone, Debug)]
+pub(crate) struct Caller {
+    pub(crate) location: &'static Location<'static>,
+    /// Shared, because cloning a span calls the subscriber.
+    pub(crate) span: Option<Arc<Span>>,
 }
 
 /// The proof that accepted work holds its slots. It is given back exactly once.

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::iter;
+use std::{iter, mem};
 
 use tokio::time::Instant;
 
@@ -31,6 +31,10 @@ pub(super) struct Tree<J> {
     pub(super) now: Option<Instant>,
     /// The state that each level's CoDel starts from.
     pub(super) codel: Option<Codel>,
+    /// The entries that are overdue.
+    pub(super) overdue: usize,
+    /// The subpools whose figures are to be reported.
+    pub(super) changed: Vec<LevelId>,
     /// How many levels have their own flag set.
     pub(super) paused_levels: usize,
     /// For each level, the entries that hold its slots and wait at an ancestor: lowest rank first,
@@ -51,6 +55,8 @@ impl<J> Tree<J> {
             entries: Arena::default(),
             now: None,
             codel,
+            overdue: 0,
+            changed: Vec::new(),
             paused_levels: 0,
             reservations: BTreeMap::new(),
             dirty: BinaryHeap::new(),
@@ -63,6 +69,7 @@ impl<J> Tree<J> {
         let depth = self.levels[parent].depth + 1;
         let id = self.levels.insert(Level { parent: Some(parent), depth, ..level });
         self.levels[parent].children.push_back(id, |id| &self.levels[id].in_parent);
+        note_change(&mut self.changed, id, &mut self.levels[id]);
         id
     }
 
@@ -88,6 +95,7 @@ impl<J> Tree<J> {
         while id != ROOT {
             let level = &mut self.levels[id];
             change(level);
+            note_change(&mut self.changed, id, level);
             id = level.parent.unwrap_or(ROOT);
         }
         change(&mut self.levels[ROOT]);
@@ -118,7 +126,7 @@ impl<J> Tree<J> {
     }
 
     pub(super) fn set_paused(&mut self, id: LevelId, paused: bool) {
-        let was_paused = std::mem::replace(&mut self.levels[id].paused, paused);
+        let was_paused = mem::replace(&mut self.levels[id].paused, paused);
         self.paused_levels = self.paused_levels + usize::from(paused) - usize::from(was_paused);
     }
 
@@ -259,6 +267,7 @@ impl<J> Tree<J> {
         let (entry, level) = (&mut self.entries[key], &mut self.levels[id]);
         let slots = level.slots_for(entry.request.weight).min(usize::MAX - level.stats.running);
         level.stats.running += slots;
+        note_change(&mut self.changed, id, level);
         entry.set_slots_at(id, slots);
         level.parent
     }
@@ -277,13 +286,18 @@ impl<J> Tree<J> {
             Position::Waits(_) => Some(self.leave(key)),
             Position::Holds => None,
         };
-        self.entries[key].position = Position::Outside;
+        let entry = &mut self.entries[key];
+        entry.position = Position::Outside;
+        if mem::take(&mut entry.overdue) {
+            self.overdue -= 1;
+        }
         let (mut next, mut holds) = (Some(lowest), true);
         while let Some(id) = next {
             holds &= next != first_not_held;
             let level = &mut self.levels[id];
             if holds {
                 level.stats.running -= self.entries[key].slots_at(id);
+                note_change(&mut self.changed, id, level);
             }
             next = level.parent;
             self.mark_dirty(id);
@@ -487,5 +501,12 @@ impl<J> Tree<J> {
             self.recall(key, id);
         }
         Some(key)
+    }
+}
+
+#[inline]
+fn note_change(changed: &mut Vec<LevelId>, id: LevelId, level: &mut Level) {
+    if level.measured && !mem::replace(&mut level.changed, true) {
+        changed.push(id);
     }
 }

@@ -54,7 +54,10 @@ pin_project! {
 impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Settings> {
     #[inline]
     pub(super) fn new(service: S, request: Request, lane: Option<Lane<Settings>>) -> Self {
-        Self { stage: Stage::Unsent { service, request: Some(request) }, slot: lane.map(Slot::new) }
+        Self {
+            stage: Stage::Unsent { service, request: Some(request) },
+            slot: lane.map(|lane| Slot::new(lane, std::panic::Location::caller())),
+        }
     }
 
     /// Ready once the request may go on, and at once from then on.

@@ -15,7 +15,6 @@ use crate::job::{PanicHandler, PanicSink};
 use crate::limiter::{self, Adaptive, Codel, Limiter, Request};
 use crate::scheduler::{self, Scheduler};
 use crate::shim::Runtime;
-use crate::telemetry::Telemetry;
 use crate::workers::{self, Workers};
 
 impl Pool {
@@ -73,6 +72,9 @@ pub struct Builder {
     propagate_span: bool,
     codel: Option<(Duration, Duration)>,
     adaptive: Option<RangeInclusive<usize>>,
+    metrics: bool,
+    track_holders: bool,
+    warn_if_held: Option<Duration>,
 }
 
 impl Builder {
@@ -92,6 +94,9 @@ impl Builder {
             propagate_span: true,
             codel: None,
             adaptive: None,
+            metrics: true,
+            track_holders: false,
+            warn_if_held: None,
         }
     }
 
@@ -201,6 +206,28 @@ impl Builder {
         Self { adaptive: Some(range), ..self }
     }
 
+    /// Whether the pool reports through the `metrics` facade, as it does by default with the feature
+    /// `metrics`. It finds a recorder whenever that is installed.
+    ///
+    /// Reporting has a cost even without a recorder, so turn it off for a pool of very short jobs.
+    pub fn metrics(self, metrics: bool) -> Self {
+        Self { metrics, ..self }
+    }
+
+    /// Whether the pool notes who holds each slot, for [`Pool::holders`]. It is off by default.
+    pub fn track_holders(self, track_holders: bool) -> Self {
+        Self { track_holders, ..self }
+    }
+
+    /// Logs one `WARN` for each holder that has had its slots this long, while it still has them,
+    /// with its location and in its span. The gauge `formic_overdue` counts them.
+    ///
+    /// This turns [`track_holders`](Self::track_holders) on. It needs a runtime with timers, and
+    /// zero is an error.
+    pub fn warn_if_held(self, age: Duration) -> Self {
+        Self { warn_if_held: Some(age), ..self }
+    }
+
     /// Makes the pool. This needs no runtime and spawns nothing, but jobs from plain threads will
     /// run on the current runtime, if there is one.
     ///
@@ -210,18 +237,19 @@ impl Builder {
     pub fn build(self) -> Result<Pool, ConfigError> {
         self.check()?;
         let panics = PanicSink::new(self.name.clone(), self.on_panic);
-        let telemetry = Telemetry::new(self.name);
+        let metrics = self.metrics && cfg!(feature = "metrics");
+        let track_holders = self.track_holders || self.warn_if_held.is_some();
         let limiter = Limiter::new(limiter::Options {
             capacity: self.capacity,
             queue: self.queue,
             max_waiting: self.max_waiting,
             codel: self.codel.map(|(target, interval)| Codel::new(target, interval)),
             adaptive: self.adaptive.clone().map(Adaptive::new),
-            measured: telemetry.is_measuring(),
+            measured: metrics,
+            tracked: track_holders,
         });
         let workers = Workers::new(workers::Options {
-            // A time that the clock can never reach needs no reaper.
-            expiry: self.expiry.filter(|&idle| Instant::now().checked_add(idle).is_some()),
+            expiry: reachable(self.expiry),
             min_workers: self.min_workers,
             max_workers: limiter.highest_capacity(),
             prealloc: self.prealloc.then_some(self.capacity),
@@ -230,6 +258,10 @@ impl Builder {
             ConfigError::new("prealloc with capacity", self.capacity, "there is not enough memory")
         })?;
         let options = scheduler::Options {
+            name: self.name,
+            metrics,
+            track_holders,
+            warn_if_held: reachable(self.warn_if_held),
             nonblocking: self.nonblocking,
             is_adaptive: self.adaptive.is_some(),
             has_queue: self.queue > 0,
@@ -238,7 +270,7 @@ impl Builder {
             pinned: self.runtime.is_some(),
             home: self.runtime.map(Runtime::from).or_else(Runtime::current),
         };
-        let scheduler = Scheduler::new(options, limiter, workers, telemetry, panics);
+        let scheduler = Scheduler::new(options, limiter, workers, panics);
         let pool = Pool::on(Node::root(scheduler), Request::DEFAULT, self.max_wait);
         pool.log("built", Some(self.capacity));
         Ok(pool)
@@ -247,9 +279,12 @@ impl Builder {
     fn check(&self) -> Result<(), ConfigError> {
         ConfigError::check_capacity(self.capacity)?;
         let (target, interval) = self.codel.unzip();
-        for (option, time) in
-            [("expiry", self.expiry), ("codel target", target), ("codel interval", interval)]
-        {
+        for (option, time) in [
+            ("expiry", self.expiry),
+            ("warn_if_held", self.warn_if_held),
+            ("codel target", target),
+            ("codel interval", interval),
+        ] {
             if time == Some(Duration::ZERO) {
                 return Err(ConfigError::new(option, Duration::ZERO, "must be longer than zero"));
             }
@@ -275,6 +310,11 @@ impl Builder {
             _ => Ok(()),
         }
     }
+}
+
+/// A time that the clock can never reach needs no task to wait for it.
+fn reachable(time: Option<Duration>) -> Option<Duration> {
+    time.filter(|&time| Instant::now().checked_add(time.saturating_mul(2)).is_some())
 }
 
 impl fmt::Debug for Builder {

@@ -75,6 +75,7 @@ impl<A> FnPool<A> {
     ///
     /// If the future is dropped before it returns, the function is not called and `arg` is dropped.
     #[inline]
+    #[track_caller]
     pub fn invoke(&self, arg: A) -> impl Future<Output = Result<(), InvokeError<A>>> + use<'_, A> {
         let mut submit = self.prepare(arg);
         poll_fn(move |cx| submit.poll(cx, unawaited).map_err(|reason| submit.refused(reason)))
@@ -86,6 +87,7 @@ impl<A> FnPool<A> {
     ///
     /// As [`Pool::try_submit`], along with `arg`.
     #[inline]
+    #[track_caller]
     pub fn try_invoke(&self, arg: A) -> Result<(), InvokeError<A>> {
         if let Err(reason) = self.pool.refuse_job_quickly() {
             return Err(InvokeError::new(reason, arg));
@@ -100,6 +102,7 @@ impl<A> FnPool<A> {
     }
 
     #[inline]
+    #[track_caller]
     fn prepare(&self, arg: A) -> Submit<'_, Invocation<'_, A>> {
         Submit::new(
             &self.pool,

@@ -8,7 +8,7 @@ use super::node::Node;
 use crate::job::Job;
 use crate::limiter::{LevelId, Limiter, ROOT, Request};
 use crate::scheduler::Scheduler;
-use crate::{ConfigError, Stats};
+use crate::{ConfigError, Holder, Stats, SubmitError};
 
 /// Limits how many jobs run at once, and runs them on long-lived workers.
 ///
@@ -88,6 +88,23 @@ impl Pool {
         self.scheduler().stats(self.request.level)
     }
 
+    /// The work that holds slots here and in descendants, oldest first, or `None` unless the pool
+    /// was built with [`track_holders`](crate::Builder::track_holders).
+    ///
+    /// ```
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// let pool = formic::Pool::builder(8).track_holders(true).build()?;
+    /// let (_permit, line) = (pool.reserve().await?, line!());
+    /// let holders = pool.holders().unwrap();
+    /// assert_eq!(holders[0].location().line(), line);
+    /// # Ok(()) }
+    /// ```
+    pub fn holders(&self) -> Option<Vec<Holder>> {
+        let scheduler = self.scheduler();
+        let holds = || scheduler.update(|state, _| state.limiter.holders(self.request.level));
+        scheduler.options.track_holders.then(|| holds().into_iter().map(Holder).collect())
+    }
+
     /// Changes the capacity. If it grows, the line moves at once. If it shrinks, running work
     /// goes on, and no slot is granted until fewer than `capacity` are in use.
     ///
@@ -131,8 +148,20 @@ impl Pool {
         self.log(done, capacity);
     }
 
+    /// Counts and logs a refusal that the limiter did not decide on.
+    pub(crate) fn refuse(&self, reason: SubmitError) -> SubmitError {
+        self.node.refuse(reason)
+    }
+
+    /// Refuses a caller that can neither wait nor queue without the lock, if it is that simple.
+    #[inline]
+    pub(super) fn refuse_quickly(&self) -> Result<(), SubmitError> {
+        let is_full = self.scheduler().refuses_quickly(self.request);
+        if is_full { Err(self.node.log_refusal(SubmitError::Overload)) } else { Ok(()) }
+    }
+
     pub(super) fn log(&self, done: &str, capacity: Option<usize>) {
-        let (pool, subpool) = (self.scheduler().telemetry.name(), self.node.name.as_deref());
+        let (pool, subpool) = (self.scheduler().options.name.as_deref(), self.node.name.as_deref());
         tracing::debug!(pool, subpool, capacity, "{done}");
     }
 }
@@ -155,7 +184,7 @@ impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let stats = self.stats();
         let mut pool = f.debug_struct("Pool");
-        pool.field("name", &self.scheduler().telemetry.name());
+        pool.field("name", &self.scheduler().options.name.as_deref());
         if let Some(name) = &self.node.name {
             pool.field("subpool", name);
         }

@@ -203,7 +203,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
         (level.max_waiting, level.max_queued) = (self.bounds.waiting, self.bounds.queued);
         let (parent, keys) = (&self.keys.parent.node, Arc::downgrade(&self.keys));
         let on_drop = move || keys.upgrade().into_iter().for_each(|keys| keys.remove(&key));
-        parent.child(level, parent.name.clone(), Some(Box::new(on_drop)))
+        parent.child(level, None, Some(Box::new(on_drop)))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
+use crate::SubmitError;
 use crate::limiter::{Level, LevelId, ROOT};
 use crate::scheduler::Scheduler;
 use crate::shim::{AtomicBool, AtomicUsize};
@@ -15,7 +16,7 @@ type OnDrop = Box<dyn FnOnce() + Send + Sync>;
 pub(super) struct Node {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) level: LevelId,
-    /// That of the subpool. A key has its parent's.
+    /// That of the nearest subpool that has one.
     pub(super) name: Option<Arc<str>>,
     depth: u16,
     /// How many of its references are `Pool`s, which alone can resume it.
@@ -36,7 +37,7 @@ impl Node {
         assert!(self.depth < MOST_DEPTH, "subpools and keys nest at most {MOST_DEPTH} deep");
     }
 
-    /// Adds `level` below this one. Runs no foreign code.
+    /// Adds `level` below this one. It has series of its own if it has a `name`.
     pub(super) fn child(
         self: &Arc<Self>,
         mut level: Level,
@@ -44,11 +45,16 @@ impl Node {
         on_drop: Option<OnDrop>,
     ) -> Arc<Self> {
         Arc::<Self>::new_cyclic(|node| {
+            let meters = name.as_deref().and_then(|name| self.scheduler.meters(Some(name)));
             level.owner = Some(node.clone());
-            let level =
-                self.scheduler.update(|state, _| state.limiter.add_level(self.level, level));
+            level.measured = meters.is_some();
+            let level = self.scheduler.update(|state, _| {
+                let id = state.limiter.add_level(self.level, level);
+                meters.into_iter().for_each(|meters| state.measure(id, meters));
+                id
+            });
             let mut child = Self::new(self.scheduler.clone(), level);
-            (child.name, child.depth) = (name, self.depth + 1);
+            (child.name, child.depth) = (name.or_else(|| self.name.clone()), self.depth + 1);
             (child.on_drop, child._parent) = (on_drop, Some(self.clone()));
             child
         })
@@ -65,6 +71,19 @@ impl Node {
             on_drop: None,
             _parent: None,
         }
+    }
+
+    #[cold]
+    pub(super) fn refuse(&self, reason: SubmitError) -> SubmitError {
+        self.scheduler.update(|state, _| state.count_refusal(self.level, reason));
+        self.log_refusal(reason)
+    }
+
+    #[inline]
+    pub(super) fn log_refusal(&self, reason: SubmitError) -> SubmitError {
+        let (pool, subpool) = (&self.scheduler.options.name, &self.name);
+        tracing::debug!(pool = pool.as_deref(), subpool = subpool.as_deref(), ?reason, "refused");
+        reason
     }
 
     /// See `Limiter::reset_key`.
@@ -93,7 +112,7 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.scheduler.update(|state, effects| match self.level {
             ROOT => state.abandon(effects),
-            level => state.limiter.remove_level(level),
+            level => state.remove_level(level, effects),
         });
         if let Some(on_drop) = self.on_drop.take() {
             on_drop();

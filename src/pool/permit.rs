@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::future::poll_fn;
+use std::panic::Location;
 use std::sync::Arc;
 use std::thread;
 
@@ -29,8 +30,9 @@ impl Pool {
     /// Dropping the future gives up the place in line.
     #[doc(alias("acquire", "acquire_owned"))]
     #[inline]
+    #[track_caller]
     pub fn reserve(&self) -> impl Future<Output = Result<Permit, SubmitError>> + use<'_> {
-        let mut slot = Slot::new(self);
+        let mut slot = Slot::new(self, Location::caller());
         poll_fn(move |cx| slot.poll_acquire(cx, None).map_ok(|()| self.permit(slot.take_ticket())))
     }
 
@@ -41,8 +43,11 @@ impl Pool {
     /// [`Overload`](SubmitError::Overload) or [`Closed`](SubmitError::Closed).
     #[doc(alias("try_acquire", "try_acquire_owned"))]
     #[inline]
+    #[track_caller]
     pub fn try_reserve(&self) -> Result<Permit, SubmitError> {
-        self.try_acquire().map(|ticket| self.permit(ticket))
+        let ticket = self.try_acquire()?;
+        self.scheduler().log_slot_taken();
+        Ok(self.permit(ticket))
     }
 
     #[inline]
@@ -76,6 +81,7 @@ impl Permit {
     ///
     /// [`NoRuntime`](SubmitError::NoRuntime), in which case the slot is freed, or
     /// [`Overload`](SubmitError::Overload) if all of its slots have been [split](Self::split) off.
+    #[track_caller]
     pub fn submit<F>(self, job: F) -> Result<(), SubmitError>
     where
         F: Future<Output = ()> + Send + 'static,
@@ -100,6 +106,7 @@ impl Permit {
     pub fn split(&mut self, slots: usize) -> Option<Self> {
         let own = self.ticket.as_mut()?;
         let ticket = self.node.scheduler.update(|state, _| state.limiter.split(own, slots))?;
+        self.node.scheduler.log_slot_taken();
         Some(Self { node: self.node.clone(), ticket: Some(ticket) })
     }
 
@@ -107,6 +114,7 @@ impl Permit {
         &self.node.scheduler
     }
 
+    #[track_caller]
     pub(crate) fn start(
         mut self,
         future: impl Future<Output: Send> + Send + 'static,
@@ -115,20 +123,22 @@ impl Permit {
         let Node { scheduler, level, .. } = &*self.node;
         let mut job = Some(scheduler.job::<_, AnyOutput>(future));
         let ticket = self.ticket.expect("a permit is used once");
+        let location = Location::caller();
         let started = scheduler.with_destination(|destination| {
-            scheduler.update(|state, effects| {
+            scheduler.update_for(location, |state, effects| {
                 if state.limiter.slots(ticket) == 0 {
                     return Err(SubmitError::Overload.into());
                 }
                 let place = state.place(destination)?;
                 let mut job = job.take().expect("a job is started once");
                 attach(state, job.header_mut(), effects);
+                state.limiter.swap_caller(ticket);
                 state.start(ticket, *level, job, place, effects);
                 Ok(())
             })
         });
         self.ticket.take_if(|_| started.is_ok());
-        started.map_err(|reason| scheduler.refuse(*level, reason))
+        started.map_err(|reason| self.node.refuse(reason))
     }
 }
 
@@ -145,7 +155,7 @@ impl Drop for Permit {
 impl fmt::Debug for Permit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Permit")
-            .field("pool", &self.node.scheduler.telemetry.name())
+            .field("pool", &self.node.scheduler.options.name)
             .finish_non_exhaustive()
     }
 }

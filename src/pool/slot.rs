@@ -1,6 +1,7 @@
 //! A slot held by the caller itself, for work that runs in place.
 
 use std::borrow::Borrow;
+use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -37,20 +38,25 @@ impl Pool {
     /// Dropping the future gives up the place in line, or drops `future` and then frees the slot,
     /// which counts as cancelled.
     #[inline]
+    #[track_caller]
     pub fn run<F: Future>(
         &self,
         future: F,
     ) -> impl Future<Output = Result<F::Output, SubmitError>> + use<'_, F> {
-        Run { future: Some(future), slot: Slot::new(self) }
+        Run { future: Some(future), slot: Slot::new(self, Location::caller()) }
     }
 
     /// Takes a slot without waiting.
     #[inline]
+    #[track_caller]
     pub(super) fn try_acquire(&self) -> Result<Ticket, SubmitError> {
-        self.scheduler().refuse_quickly(self.request)?;
+        self.refuse_quickly()?;
+        let location = Location::caller();
         let ticket = self.scheduler().acquire_quickly(self.request);
-        ticket
-            .map_or_else(|| at_once(self.attempt_slot(&mut Waiter::default(), Patience::None)), Ok)
+        ticket.map_or_else(
+            || at_once(self.attempt_slot(&mut Waiter::new(location), Patience::None)),
+            Ok,
+        )
     }
 
     /// Out of line, to keep the way through the fast path short.
@@ -94,8 +100,8 @@ pub(crate) struct Slot<P: Borrow<Pool>> {
 
 impl<P: Borrow<Pool>> Slot<P> {
     #[inline]
-    pub(crate) fn new(pool: P) -> Self {
-        Self { pool, waiter: Waiter::default(), ticket: None, outcome: Outcome::Cancelled }
+    pub(crate) fn new(pool: P, location: &'static Location<'static>) -> Self {
+        Self { pool, waiter: Waiter::new(location), ticket: None, outcome: Outcome::Cancelled }
     }
 
     #[cfg(feature = "http")]
@@ -125,7 +131,9 @@ impl<P: Borrow<Pool>> Slot<P> {
             None => ready!(pool.poll_slot(&mut self.waiter, cx, default_wait)),
         };
         budget.made_progress();
-        Poll::Ready(answer.map(|ticket| self.ticket = Some(ticket)))
+        self.ticket = Some(answer?);
+        pool.scheduler().log_slot_taken();
+        Poll::Ready(Ok(()))
     }
 
     /// Runs a piece of the work that the slot is held for.

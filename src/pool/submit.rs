@@ -1,6 +1,7 @@
 //! Giving jobs to the pool.
 
 use std::future::poll_fn;
+use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker, ready};
 use std::thread::{self, Thread};
@@ -29,6 +30,7 @@ impl Pool {
     /// If the future is dropped before it returns, the job never runs and the place in line is
     /// given up.
     #[inline]
+    #[track_caller]
     pub fn submit<F>(&self, job: F) -> impl Future<Output = Result<(), SubmitError>> + use<'_, F>
     where
         F: Future<Output = ()> + Send + 'static,
@@ -44,6 +46,7 @@ impl Pool {
     /// [`Overload`](SubmitError::Overload) when slots and queue are full,
     /// [`Closed`](SubmitError::Closed) or [`NoRuntime`](SubmitError::NoRuntime).
     #[inline]
+    #[track_caller]
     pub fn try_submit<F>(&self, job: F) -> Result<(), SubmitError>
     where
         F: Future<Output = ()> + Send + 'static,
@@ -74,8 +77,7 @@ impl Pool {
     /// Spares a caller that won't wait the making of a job that would be refused.
     #[inline]
     pub(crate) fn refuse_job_quickly(&self) -> Result<(), SubmitError> {
-        let scheduler = self.scheduler();
-        if scheduler.options.has_queue { Ok(()) } else { scheduler.refuse_quickly(self.request) }
+        if self.scheduler().options.has_queue { Ok(()) } else { self.refuse_quickly() }
     }
 
     #[inline(always)]
@@ -132,8 +134,9 @@ impl<J> Unpin for Submit<'_, J> {}
 
 impl<'a, J: IntoJob> Submit<'a, J> {
     #[inline]
+    #[track_caller]
     pub(crate) fn new(pool: &'a Pool, job: J) -> Self {
-        Self { pool, job: Some(job), waiter: Waiter::default() }
+        Self { pool, job: Some(job), waiter: Waiter::new(Location::caller()) }
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! The one path by which every caller is admitted, waits its turn, or is refused.
 
 use std::cell::RefCell;
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -55,8 +56,11 @@ pub(super) fn at_once<T>(answer: Poll<T>) -> T {
 }
 
 /// A caller's place in line, if it has one. Its owner must call `leave` when it is dropped.
-#[derive(Default)]
-pub(super) struct Waiter(Option<Pin<Box<Wait>>>);
+pub(super) struct Waiter {
+    wait: Option<Pin<Box<Wait>>>,
+    /// The user's call.
+    location: &'static Location<'static>,
+}
 
 pin_project! {
     struct Wait {
@@ -74,8 +78,13 @@ pin_project! {
 
 impl Waiter {
     #[inline]
+    pub(super) fn new(location: &'static Location<'static>) -> Self {
+        Self { wait: None, location }
+    }
+
+    #[inline]
     pub(super) fn is_in_line(&self) -> bool {
-        self.0.is_some()
+        self.wait.is_some()
     }
 
     /// Calls `attempt`, which calls `ask`, whenever the answer may have changed.
@@ -87,7 +96,7 @@ impl Waiter {
         mut attempt: impl FnMut(&mut Self) -> Poll<Result<R, SubmitError>>,
     ) -> Poll<Result<R, SubmitError>> {
         loop {
-            if let Some(wait) = &mut self.0 {
+            if let Some(wait) = &mut self.wait {
                 if let Err(reason) = ready!(wait.as_mut().poll(cx)) {
                     return Poll::Ready(Err(self.give_up(pool, reason)));
                 }
@@ -109,8 +118,8 @@ impl Waiter {
         admit: impl FnOnce(&mut State, Admitted, &mut Effects) -> Result<R, Denied>,
     ) -> Result<Poll<R>, Denied> {
         let (scheduler, request) = (pool.scheduler(), pool.request);
-        let answer = scheduler.update(|state, effects| {
-            let waiter = self.0.as_ref().map(|wait| wait.entry);
+        let answer = scheduler.update_for(self.location, |state, effects| {
+            let waiter = self.wait.as_ref().map(|wait| wait.entry);
             let verdict = match waiter {
                 Some(entry) => state.limiter.check_waiter(entry),
                 None => state.limiter.check(request, destination.is_some()),
@@ -127,9 +136,9 @@ impl Waiter {
                 },
                 Verdict::Refused(reason) => Err(reason.into()),
             };
-            if let Err(Denied::Refused(_)) = answer {
-                self.0.iter().for_each(|wait| state.limiter.leave(wait.entry));
-                state.limiter.count_refusal(request.level);
+            if let Err(Denied::Refused(reason)) = answer {
+                self.wait.iter().for_each(|wait| state.limiter.leave(wait.entry));
+                state.count_refusal(request.level, reason);
                 state.wants_fast_path = request.level == ROOT;
             }
             answer
@@ -138,7 +147,7 @@ impl Waiter {
             Ok(Poll::Ready(_)) => self.recycle(),
             Err(Denied::Refused(reason)) => {
                 self.recycle();
-                scheduler.telemetry.refused(reason);
+                pool.node.log_refusal(reason);
             }
             Ok(Poll::Pending) | Err(Denied::NoWorker) => {}
         }
@@ -156,7 +165,7 @@ impl Waiter {
         if destination.is_some_and(|destination| !destination.exists()) {
             return Err(SubmitError::NoRuntime);
         }
-        let wait = match &mut self.0 {
+        let wait = match &mut self.wait {
             Some(wait) => wait,
             empty => {
                 let timeout = match patience {
@@ -183,25 +192,25 @@ impl Waiter {
 
     /// For a thread that waits without tokio's timers. If not, `cx` is woken when it is.
     pub(super) fn is_notified(&mut self, cx: &mut Context<'_>) -> bool {
-        self.0.as_mut().is_none_or(|wait| wait.as_mut().poll_notified(cx).is_ready())
+        self.wait.as_mut().is_none_or(|wait| wait.as_mut().poll_notified(cx).is_ready())
     }
 
     /// When such a thread has to ask again, even if it is not notified.
     pub(super) fn alarm(&self) -> Option<Instant> {
-        self.0.as_ref()?.alarm
+        self.wait.as_ref()?.alarm
     }
 
     /// Turns the caller away for a reason that the limiter can't know.
     #[cold]
     pub(super) fn give_up(&mut self, pool: &Pool, reason: SubmitError) -> SubmitError {
         self.leave(pool);
-        pool.scheduler().refuse(pool.request.level, reason)
+        pool.refuse(reason)
     }
 
     /// Gives up the place in line, if there is one.
     #[inline]
     pub(super) fn leave(&mut self, pool: &Pool) {
-        if let Some(wait) = &self.0 {
+        if let Some(wait) = &self.wait {
             pool.scheduler().update(|state, _| state.limiter.leave(wait.entry));
             self.recycle();
         }
@@ -209,7 +218,7 @@ impl Waiter {
 
     #[inline]
     fn recycle(&mut self) {
-        if let Some(wait) = self.0.take() {
+        if let Some(wait) = self.wait.take() {
             Wait::recycle(wait);
         }
     }

@@ -68,6 +68,7 @@ impl Suspension {
         let (scheduler, mut ticket) = holder::innermost::<Scheduler>()?;
         let call = scheduler.update(|state, _| state.open_suspension(&mut ticket));
         holder::replace_innermost_ticket(ticket);
+        scheduler.log_slot_freed(None);
         Some(Self { scheduler, call, is_over: false })
     }
 
@@ -87,5 +88,6 @@ impl Drop for Suspension {
         if !self.is_over {
             self.scheduler.update(|state, effects| state.drop_suspension(self.call, effects));
         }
+        self.scheduler.log_slot_taken();
     }
 }

@@ -2,6 +2,7 @@
 
 mod completion;
 pub(crate) mod holder;
+mod observers;
 #[expect(clippy::module_inception)]
 mod scheduler;
 mod state;

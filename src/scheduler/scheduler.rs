@@ -1,23 +1,33 @@
 //! The pool's lock, and all that is done outside it.
 
 use std::mem;
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::holder;
+use super::observers::Watchdog;
 use super::state::{Denied, Destination, State};
 use crate::effect::{Effect, Effects};
-use crate::job::{FreeList, InheritedSpan, Job, Judge, PanicSink};
-use crate::limiter::{FastPath, Feedback, LevelId, Limiter, ROOT, Request, Ticket};
-use crate::shim::{self, AtomicU64, Mutex, Runtime};
+use crate::job::{FreeList, InheritedSpan, Job, Judge, PanicSink, current_span};
+use crate::limiter::{Caller, FastPath, Feedback, LevelId, Limiter, ROOT, Request, Ticket};
+use crate::shim::{self, AtomicU64, Mutex, MutexGuard, Runtime};
 use crate::stats::Outcome;
-use crate::telemetry::Telemetry;
+use crate::telemetry::{Meters, watch_holders};
+use crate::util::Signal;
 use crate::workers::{self, Next, SetId, Supervisor, Turn, WorkerId, Workers};
 use crate::{Stats, SubmitError};
 
 /// The options that are read without the lock.
 pub(crate) struct Options {
+    pub(crate) name: Option<String>,
+    pub(crate) metrics: bool,
+    pub(crate) track_holders: bool,
+    pub(crate) warn_if_held: Option<Duration>,
     pub(crate) nonblocking: bool,
     pub(crate) has_queue: bool,
     pub(crate) is_adaptive: bool,
@@ -32,7 +42,6 @@ pub(crate) struct Options {
 /// Everything that a pool, its descendants, its permits and its workers share.
 pub(crate) struct Scheduler {
     pub(crate) options: Options,
-    pub(crate) telemetry: Telemetry,
     pub(crate) panics: PanicSink,
     pub(crate) free_list: FreeList,
     needs_time: bool,
@@ -50,14 +59,13 @@ impl Scheduler {
         options: Options,
         limiter: Limiter<Job>,
         workers: Workers,
-        telemetry: Telemetry,
         panics: PanicSink,
     ) -> Arc<Self> {
         let (needs_time, abort_epoch) = (limiter.needs_time(), Arc::new(AtomicU64::new(0)));
-        let state = State::new(limiter, workers, abort_epoch.clone(), telemetry.is_measuring());
+        let watchdog = options.warn_if_held.map(|_| Watchdog::new(options.home.clone()));
+        let state = State::new(limiter, workers, abort_epoch.clone(), watchdog);
         let scheduler = Arc::new(Self {
             options,
-            telemetry,
             panics,
             free_list: FreeList::default(),
             needs_time,
@@ -65,8 +73,9 @@ impl Scheduler {
             fast_path: Padded(FastPath::default()),
             state: Padded(Mutex::new(state)),
         });
-        // Reports the capacity.
-        scheduler.update(|_, _| {});
+        if let Some(meters) = scheduler.meters(None) {
+            scheduler.update(|state, _| state.measure(ROOT, meters));
+        }
         scheduler
     }
 
@@ -94,13 +103,46 @@ impl Scheduler {
         if state.wants_fast_path {
             state.limiter.open_fast_path(&self.fast_path.0);
         }
-        drop(state);
+        match now {
+            Some(now) if self.options.metrics => self.unlock_and_record(state, now),
+            _ => drop(state),
+        }
         if !effects.is_empty() {
             self.carry_out(&mut effects);
         }
         // It owns nothing by now, but the compiler can't tell.
         mem::forget(effects);
         result
+    }
+
+    #[inline(never)]
+    fn unlock_and_record(&self, mut state: MutexGuard<'_, State>, now: Instant) {
+        let reports = state.reports(now);
+        drop(state);
+        for (meters, report) in &reports {
+            self.panics.contain(|| meters.record(report, now));
+        }
+    }
+
+    /// Like `update`, for a change in which the caller asks for slots.
+    #[inline]
+    pub(crate) fn update_for<R>(
+        self: &Arc<Self>,
+        location: &'static Location<'static>,
+        change: impl FnOnce(&mut State, &mut Effects) -> R,
+    ) -> R {
+        // Whatever is left here is dropped after the lock.
+        let mut caller = self.options.track_holders.then(|| caller_at(location));
+        self.update(|state, effects| {
+            if self.options.track_holders {
+                state.limiter.set_caller(caller.take());
+            }
+            let result = change(state, effects);
+            if self.options.track_holders {
+                caller = state.limiter.set_caller(None);
+            }
+            result
+        })
     }
 
     fn carry_out(self: &Arc<Self>, effects: &mut Effects) {
@@ -117,14 +159,50 @@ impl Scheduler {
                     let (runtime, set, expiry, stop) = *reaper;
                     workers::spawn_reaper(self, &runtime, set, expiry, stop);
                 }
+                Effect::SpawnWatchdog(watchdog) => self.spawn_watchdog(&watchdog.0, watchdog.1),
                 Effect::SpawnBlocking(job) => workers::spawn_blocking(self, &job.0, job.1),
                 Effect::Cancel(job) => self.cancel_here(job),
                 Effect::DropWaker(waker) => drop(waker),
                 Effect::DropAnchor(anchor) => drop(anchor),
                 Effect::DropRuntime(runtime) => drop(runtime),
-                Effect::Report(reading) => self.telemetry.report(&reading),
             });
         });
+    }
+
+    fn spawn_watchdog(self: &Arc<Self>, runtime: &Runtime, stop: Signal) {
+        let age = self.options.warn_if_held.unwrap_or(Duration::MAX);
+        let (checked, told, id) = (self.clone(), self.clone(), runtime.id());
+        let check = move || checked.update(|state, _| state.limiter.find_overdue(age));
+        let ended = move |failed: bool| {
+            told.update(|state, _| {
+                state.watchdog.iter_mut().for_each(|it| it.ended(failed.then_some(id)))
+            });
+        };
+        let task = watch_holders(self.options.name.clone(), stop, check, ended);
+        runtime.spawn_named("watchdog", self.name(), task);
+    }
+
+    /// Those of the root, or of a subpool with this name, if the pool has metrics.
+    #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+    pub(crate) fn meters(&self, subpool: Option<&str>) -> Option<Meters> {
+        #[cfg(feature = "metrics")]
+        return self.options.metrics.then(|| Meters::new(self.name(), subpool));
+        #[cfg(not(feature = "metrics"))]
+        None
+    }
+
+    #[inline]
+    pub(crate) fn log_slot_taken(&self) {
+        tracing::trace!(pool = self.name(), "slot taken");
+    }
+
+    #[inline]
+    pub(crate) fn log_slot_freed(&self, outcome: Option<Outcome>) {
+        tracing::trace!(
+            pool = self.name(),
+            outcome = outcome.map(tracing::field::debug),
+            "slot freed"
+        );
     }
 
     /// The span for a job that is submitted now.
@@ -182,6 +260,7 @@ impl Scheduler {
     /// Frees slots that a caller held itself.
     #[inline]
     pub(crate) fn release(self: &Arc<Self>, ticket: Ticket, outcome: Outcome) {
+        self.log_slot_freed(Some(outcome));
         if outcome != Outcome::Completed || !self.fast_path.0.release(ticket) {
             self.release_under_lock(ticket, outcome);
         }
@@ -200,11 +279,8 @@ impl Scheduler {
 
     /// Refuses a caller that can neither wait nor queue without the lock, if it is that simple.
     #[inline]
-    pub(crate) fn refuse_quickly(&self, request: Request) -> Result<(), SubmitError> {
-        if request.level == ROOT && self.fast_path.0.refuse_if_full() {
-            return Err(self.telemetry.refused(SubmitError::Overload));
-        }
-        Ok(())
+    pub(crate) fn refuses_quickly(&self, request: Request) -> bool {
+        request.level == ROOT && self.fast_path.0.refuse_if_full()
     }
 
     /// Passes on what the holder of `ticket` has learnt of the backend.
@@ -218,13 +294,6 @@ impl Scheduler {
         let mut stats = self.update(|state, _| state.stats(level));
         stats.rejected += if level == ROOT { self.fast_path.0.refused() } else { 0 };
         stats
-    }
-
-    /// Counts and reports a refusal that the limiter did not decide on.
-    #[cold]
-    pub(crate) fn refuse(self: &Arc<Self>, level: LevelId, reason: SubmitError) -> SubmitError {
-        self.update(|state, _| state.limiter.count_refusal(level));
-        self.telemetry.refused(reason)
     }
 
     #[cold]
@@ -243,6 +312,9 @@ impl Scheduler {
         mut then: impl FnMut(&mut State, Option<Job>, &mut Effects) -> R,
     ) -> R {
         let header = *job.header();
+        if header.has_slots {
+            self.log_slot_freed(Some(outcome));
+        }
         // Only while it has a result that someone may want.
         let mut awaited = None;
         match header.completion {
@@ -267,10 +339,21 @@ impl Scheduler {
     }
 }
 
+fn caller_at(location: &'static Location<'static>) -> Caller {
+    Caller { location, span: current_span().map(Arc::new) }
+}
+
 impl Supervisor for Scheduler {
+    fn name(&self) -> Option<&str> {
+        self.options.name.as_deref()
+    }
+
     #[inline]
     fn poll_job(self: &Arc<Self>, job: &mut Job, cx: &mut Context<'_>) -> Poll<Outcome> {
         let header = job.header_mut();
+        if mem::take(&mut header.unlogged) {
+            self.log_slot_taken();
+        }
         let may_be_aborted = header.epoch != self.abort_epoch.load(Acquire);
         if header.cancelled || (may_be_aborted && self.read(|state| state.is_aborted(header))) {
             return Poll::Ready(job.cancel(&self.panics));
@@ -315,7 +398,7 @@ impl Supervisor for Scheduler {
         let (expired, any_left) = self.update(|state, effects| state.workers.reap(set, effects));
         if expired > 0 {
             self.free_list.clear();
-            let pool = self.telemetry.name();
+            let pool = self.name();
             self.panics.contain(|| tracing::debug!(pool, workers = expired, "expired"));
         }
         any_left

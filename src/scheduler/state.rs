@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 use std::task::Waker;
 
+use tokio::time::Instant;
+
 use super::completion::{Collected, Completion, CompletionId, Interest};
+use super::observers::{Measured, Reports, Watchdog};
 use super::suspensions::{Phase, Suspensions};
 use crate::effect::{Effect, Effects};
 use crate::job::{Header, Job};
 use crate::limiter::{EntryId, Event, LevelId, Limiter, ROOT, Request, Ticket, Verdict};
 use crate::shim::{AtomicU64, Runtime};
 use crate::stats::Outcome;
-use crate::telemetry::Reading;
+use crate::telemetry::Meters;
 use crate::util::{Arena, Key, Signal};
 use crate::workers::{Next, SetId, Turn, WorkerId, Workers};
 use crate::{Stats, SubmitError};
@@ -85,8 +88,8 @@ pub(crate) struct State {
     /// The root has no handle left.
     abandoned: bool,
     tasks_gone: Option<Signal>,
-    /// The root's figures as last reported, if the pool is measured.
-    reported: Option<Box<Stats>>,
+    measured: Measured,
+    pub(super) watchdog: Option<Watchdog>,
 }
 
 impl State {
@@ -94,7 +97,7 @@ impl State {
         limiter: Limiter<Job>,
         workers: Workers,
         published_epoch: Arc<AtomicU64>,
-        measured: bool,
+        watchdog: Option<Watchdog>,
     ) -> Self {
         Self {
             limiter,
@@ -106,7 +109,8 @@ impl State {
             published_epoch,
             abandoned: false,
             tasks_gone: None,
-            reported: measured.then(Box::default),
+            measured: Measured::default(),
+            watchdog,
         }
     }
 
@@ -119,20 +123,31 @@ impl State {
     #[inline(always)]
     pub(super) fn settle(&mut self, effects: &mut Effects) {
         self.dispatch(None, effects);
-        if self.tasks_gone.is_some() || self.reported.is_some() {
-            self.tell_observers(effects);
+        if self.tasks_gone.is_some() || self.watchdog.is_some() {
+            self.review_tasks(effects);
         }
     }
 
-    fn tell_observers(&mut self, effects: &mut Effects) {
-        if self.workers.are_gone() || !self.limiter.is_closed(ROOT) {
+    fn review_tasks(&mut self, effects: &mut Effects) {
+        let (in_use, winding_down) = (self.limiter.stats(ROOT).running > 0, self.is_winding_down());
+        self.watchdog
+            .iter_mut()
+            .for_each(|watchdog| watchdog.review(in_use, winding_down, effects));
+        let is_watched = self.watchdog.as_ref().is_some_and(Watchdog::is_running);
+        if (self.workers.are_gone() && !is_watched) || !winding_down {
             effects.extend(self.tasks_gone.take().map(Effect::Fire));
         }
-        let after = self.stats(ROOT);
-        if let Some(before) = self.reported.as_deref_mut().filter(|before| **before != after) {
-            let before = mem::replace(before, after);
-            effects.push(Effect::Report(Reading::Changed(Box::new([before, after]))));
+    }
+
+    /// What there is to record, once the state has settled.
+    pub(super) fn reports(&mut self, now: Instant) -> Reports {
+        if self.measured.is_empty() {
+            return Reports::new();
         }
+        let mut root = self.stats(ROOT);
+        // Its workers and the handles of its jobs can outlast it, but nobody can use its slots.
+        root.capacity = if self.abandoned { 0 } else { root.capacity };
+        self.measured.report(&mut self.limiter, root, now)
     }
 
     /// Has the limiter give out what is free, and acts on its events. Returns the job for `taker`.
@@ -147,7 +162,8 @@ impl State {
             match event {
                 Event::Start(mut job, ticket) => {
                     let &Header { set, blocking, .. } = self.leave_queue(&mut job, ticket);
-                    self.grant(&job);
+                    job.header_mut().unlogged = true;
+                    self.grant(&mut job);
                     if taken.is_none() && taker == Some(Taker { set, blocking }) {
                         taken = Some(job);
                     } else {
@@ -180,8 +196,12 @@ impl State {
                     self.abort_jobs_of(tag, effects);
                 }
             }
-            Event::Waited(time) => effects.push(Effect::Report(Reading::Waited(time))),
-            Event::Held(time) => effects.push(Effect::Report(Reading::Held(time))),
+            Event::Waited(level, time) => {
+                self.measured.note(&self.limiter, level, |report| report.waited.push(time));
+            }
+            Event::Held(level, time) => {
+                self.measured.note(&self.limiter, level, |report| report.held.push(time));
+            }
         }
     }
 
@@ -195,7 +215,8 @@ impl State {
     /// A job has its slots. A blocking one can't be dropped at will from now on, so nobody waits
     /// for that.
     #[inline]
-    fn grant(&mut self, job: &Job) {
+    fn grant(&mut self, job: &mut Job) {
+        job.header_mut().has_slots = true;
         if job.header().blocking {
             self.limiter.remove_job(job.header().ticket, job.header().epoch);
         }
@@ -237,6 +258,7 @@ impl State {
     ) {
         if caller.has_slot {
             let ticket = self.acquire(caller);
+            job.header_mut().unlogged = true;
             return self.start(ticket, caller.request.level, job, place, effects);
         }
         self.register(&mut job, caller.request.level, place);
@@ -269,7 +291,7 @@ impl State {
     ) {
         job.header_mut().ticket = ticket;
         self.register(&mut job, level, place);
-        self.grant(&job);
+        self.grant(&mut job);
         match place.worker {
             Some(worker) => self.workers.start_on(worker, job, effects),
             None => self.workers.start(job, effects),
@@ -289,6 +311,7 @@ impl State {
         // The stream's own place in line, if it has one, keeps this job from passing the others.
         if self.limiter.check(request, false) == Verdict::Acquire {
             let ticket = self.limiter.acquire(request);
+            job.header_mut().unlogged = true;
             self.start(ticket, request.level, job, place, effects);
         } else {
             self.register(&mut job, request.level, place);
@@ -558,12 +581,33 @@ impl State {
 
     // The pool as a whole.
 
+    fn is_winding_down(&self) -> bool {
+        self.abandoned || self.limiter.is_closed(ROOT)
+    }
+
+    /// Has the figures of the root or of a subpool reported from now on.
+    pub(crate) fn measure(&mut self, level: LevelId, meters: Meters) {
+        self.measured.add(level, meters);
+    }
+
+    pub(crate) fn remove_level(&mut self, level: LevelId, effects: &mut Effects) {
+        self.measured.remove(level, effects);
+        self.limiter.remove_level(level);
+    }
+
+    /// Counts a refusal that is returned to a caller.
+    pub(crate) fn count_refusal(&mut self, level: LevelId, reason: SubmitError) {
+        self.limiter.count_refusal(level);
+        if !self.measured.is_empty() {
+            self.measured.note_refusal(&self.limiter, level, reason);
+        }
+    }
+
     /// To be called when the root has been tuned, closed or reopened.
     pub(crate) fn review_workers(&mut self, effects: &mut Effects) {
         // Jobs that have just got slots go to idle workers first.
         self.dispatch(None, effects);
-        let winding_down = self.abandoned || self.limiter.is_closed(ROOT);
-        let max_workers = if winding_down { 0 } else { self.limiter.highest_capacity() };
+        let max_workers = if self.is_winding_down() { 0 } else { self.limiter.highest_capacity() };
         self.workers.set_max_workers(max_workers, effects);
     }
 

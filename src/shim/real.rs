@@ -71,6 +71,19 @@ impl Runtime {
         self.0.spawn(task);
     }
 
+    /// Like `spawn`, with a name for tokio-console.
+    #[cfg(all(tokio_unstable, not(formic_loom)))]
+    pub(crate) fn spawn_named(
+        &self,
+        role: &str,
+        pool: Option<&str>,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let name =
+            pool.map_or(format!("formic {role}"), |pool| format!("formic {role} of {pool:?}"));
+        _ = tokio::task::Builder::new().name(&name).spawn_on(task, &self.0);
+    }
+
     /// Drops `work` inside this call if the runtime has shut down. Panics too if there is no thread.
     pub(crate) fn spawn_blocking(&self, work: impl FnOnce() + Send + 'static) {
         self.0.spawn_blocking(work);

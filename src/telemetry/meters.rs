@@ -1,116 +1,59 @@
-//! A pool's handles in the `metrics` facade.
+//! The part that one pool, or one named subpool, has in its series.
 
-use std::cell::Cell;
+use std::sync::{Arc, Mutex};
 
-use metrics::{Counter, Gauge, Histogram, IntoF64, Unit};
+use tokio::time::Instant;
 
-use super::Reading;
-use crate::{Stats, SubmitError};
+use super::report::{Figures, Report};
+use super::series::{Name, Series, address_of, lock};
 
-type Field<T> = fn(&Stats) -> T;
+pub(crate) struct Meters {
+    name: Name,
+    /// The recorder is called under this lock and that of the series, never under the pool's.
+    recorded: Mutex<Recorded>,
+}
 
-const GAUGES: [(&str, &str, Field<usize>); 5] = [
-    ("formic_running", "Slots in use", |stats| stats.running),
-    ("formic_queued", "Jobs accepted that have no slot yet", |stats| stats.queued),
-    ("formic_waiting", "Callers waiting to be admitted", |stats| stats.waiting),
-    ("formic_workers", "Workers, busy or idle", |stats| stats.workers),
-    ("formic_idle_workers", "Workers with nothing to do", |stats| stats.idle_workers),
-];
-
-const OUTCOMES: [(&str, Field<u64>); 3] = [
-    ("completed", |stats| stats.completed),
-    ("panicked", |stats| stats.panicked),
-    ("cancelled", |stats| stats.cancelled),
-];
-
-/// In the order of [`SubmitError`]'s variants.
-const REASONS: [&str; 5] = ["overload", "closed", "timeout", "would_deadlock", "no_runtime"];
-
-pub(super) struct Meters {
-    capacity: Gauge,
-    gauges: [Gauge; GAUGES.len()],
-    accepted: Counter,
-    finished: [Counter; OUTCOMES.len()],
-    rejected: [Counter; REASONS.len()],
-    waited: Histogram,
-    held: Histogram,
+#[derive(Default)]
+struct Recorded {
+    version: u64,
+    figures: Figures,
+    /// One for each recorder that has been current when the pool was used.
+    series: Vec<Arc<Series>>,
 }
 
 impl Meters {
-    /// `None` if no recorder is installed, so that the pool measures nothing in vain.
-    pub(super) fn register(pool: &str) -> Option<Self> {
-        let gauge = |name, about| {
-            metrics::describe_gauge!(name, about);
-            metrics::gauge!(name, "pool" => pool.to_owned())
-        };
-        let counter = |name, about, label: Option<(&'static str, &'static str)>| {
-            metrics::describe_counter!(name, about);
-            let labels = [("pool", pool)].into_iter().chain(label);
-            let labels: Vec<_> = labels.map(|(key, value)| (key, value.to_owned())).collect();
-            metrics::counter!(name, &labels)
-        };
-        let histogram = |name, about| {
-            metrics::describe_histogram!(name, Unit::Seconds, about);
-            metrics::histogram!(name, "pool" => pool.to_owned())
-        };
-        let meters = Self {
-            capacity: gauge("formic_capacity", "Slots"),
-            gauges: GAUGES.map(|(name, about, _)| gauge(name, about)),
-            accepted: counter("formic_accepted_total", "Work let in", None),
-            finished: OUTCOMES.map(|(outcome, _)| {
-                counter("formic_finished_total", "Work ended", Some(("outcome", outcome)))
-            }),
-            rejected: REASONS.map(|reason| {
-                counter("formic_rejected_total", "Work refused", Some(("reason", reason)))
-            }),
-            waited: histogram("formic_wait_seconds", "Time from arrival to a slot"),
-            held: histogram("formic_held_seconds", "Time a slot was held"),
-        };
-        let heard = Cell::new(false);
-        for gauge in meters.gauges.iter().chain([&meters.capacity]) {
-            gauge.increment(Echo(&heard));
-        }
-        heard.get().then_some(meters)
+    pub(crate) fn new(pool: Option<&str>, subpool: Option<&str>) -> Self {
+        let name = Name { pool: pool.unwrap_or_default().into(), subpool: subpool.map(Into::into) };
+        Self { name, recorded: Mutex::default() }
     }
 
-    pub(super) fn record(&self, reading: &Reading) {
-        match reading {
-            Reading::Waited(time) => self.waited.record(*time),
-            Reading::Held(time) => self.held.record(*time),
-            Reading::Changed(stats) => self.record_change(&stats[0], &stats[1]),
-        }
-    }
-
-    /// Reports differences, which add up to the same whichever thread gets here first.
-    fn record_change(&self, before: &Stats, after: &Stats) {
-        if after.capacity != before.capacity {
-            self.capacity.set(after.capacity as f64);
-        }
-        for (gauge, (_, _, field)) in self.gauges.iter().zip(GAUGES) {
-            if field(after) != field(before) {
-                gauge.increment(field(after) as f64 - field(before) as f64);
+    pub(crate) fn record(&self, report: &Report, now: Instant) {
+        metrics::with_recorder(|recorder| {
+            let (address, mut recorded) = (address_of(recorder), lock(&self.recorded));
+            let Recorded { version, figures: before, series } = &mut *recorded;
+            let after = if report.version > *version { report.figures } else { *before };
+            let mut is_known = false;
+            for series in series.iter() {
+                let current = (series.recorder() == address).then_some((recorder, now));
+                is_known |= current.is_some();
+                series.record([before, &after], report, current);
             }
-        }
-        let finished = self.finished.iter().zip(OUTCOMES.map(|(_, field)| field));
-        let accepted: Field<u64> = |stats| stats.accepted;
-        for (counter, field) in finished.chain([(&self.accepted, accepted)]) {
-            if field(after) != field(before) {
-                counter.increment(field(after) - field(before));
+            if !is_known {
+                let new = Series::of(address, &self.name);
+                new.record([&Figures::default(), &after], report, Some((recorder, now)));
+                series.push(new);
             }
-        }
-    }
-
-    pub(super) fn count_refusal(&self, reason: SubmitError) {
-        self.rejected[reason as usize].increment(1);
+            (*version, *before) = (report.version.max(*version), after);
+        });
     }
 }
 
-/// A zero that notes being read. Only a gauge with a recorder behind it reads its argument.
-struct Echo<'a>(&'a Cell<bool>);
-
-impl IntoF64 for Echo<'_> {
-    fn into_f64(self) -> f64 {
-        self.0.set(true);
-        0.0
+impl Drop for Meters {
+    /// Takes this pool out of the gauges.
+    fn drop(&mut self) {
+        let (recorded, nothing) = (lock(&self.recorded), Report::default());
+        for series in &recorded.series {
+            series.record([&recorded.figures, &nothing.figures], &nothing, None);
+        }
     }
 }

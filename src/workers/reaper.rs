@@ -21,7 +21,7 @@ pub(crate) fn spawn_reaper<S: Supervisor>(
     stop: Signal,
 ) {
     let reaper = Reaper { pool: pool.clone(), set, failed: true };
-    runtime.spawn(reaper.run(expiry.max(RESOLUTION), stop));
+    runtime.spawn_named("reaper", pool.name(), reaper.run(expiry.max(RESOLUTION), stop));
 }
 
 struct Reaper<S: Supervisor> {

@@ -34,6 +34,9 @@ pub(crate) struct Turn {
 }
 
 pub(crate) trait Supervisor: Send + Sync + Sized + 'static {
+    /// That of the pool.
+    fn name(&self) -> Option<&str>;
+
     /// Polls a job, or cancels it if it has been aborted.
     fn poll_job(self: &Arc<Self>, job: &mut Job, cx: &mut Context<'_>) -> Poll<Outcome>;
 

@@ -24,7 +24,11 @@ pub(crate) fn note_wake() {
 pub(crate) fn spawn_worker<S: Supervisor>(pool: &Arc<S>, runtime: &Runtime, id: WorkerId) {
     // With more, tokio would allocate 256 bytes for the task in place of 128.
     const { assert!(size_of::<Worker<S>>() <= 24) };
-    runtime.spawn(Worker { pool: pool.clone(), state: State::NoJob(Some(id)) });
+    runtime.spawn_named(
+        "worker",
+        pool.name(),
+        Worker { pool: pool.clone(), state: State::NoJob(Some(id)) },
+    );
 }
 
 struct Worker<S: Supervisor> {

@@ -36,6 +36,7 @@ fn a_bad_option_is_named_with_its_value() {
         for (builder, option, value) in [
             (Pool::builder(0), "capacity", 0),
             (Pool::builder(1).expiry(Duration::ZERO), "expiry", 0),
+            (Pool::builder(1).warn_if_held(Duration::ZERO), "warn_if_held", 0),
             (Pool::builder(unbounded).prealloc(true), "prealloc", unbounded),
             (Pool::builder(too_many).prealloc(true), "prealloc", too_many),
         ] {
@@ -47,10 +48,12 @@ fn a_bad_option_is_named_with_its_value() {
 }
 
 #[test]
-fn debug_shows_the_name() {
+fn debug_shows_the_name_and_a_pause() {
     guarded(|| {
         let pool = Pool::builder(1).name("uploads").build().unwrap();
         assert!(format!("{pool:?}").contains("uploads"), "{pool:?}");
+        pool.pause();
+        assert!(format!("{pool:?}").contains("paused: true"), "{pool:?}");
     });
 }
 
@@ -77,6 +80,8 @@ fn extreme_options_neither_panic_nor_spin() {
         Pool::builder(1).max_waiting(usize::MAX),
         Pool::builder(1).expiry(nanosecond),
         Pool::builder(1).expiry(Duration::MAX),
+        Pool::builder(1).warn_if_held(nanosecond),
+        Pool::builder(1).warn_if_held(Duration::MAX),
         Pool::builder(1).max_wait(Duration::MAX),
         Pool::builder(1).max_wait(Duration::MAX - nanosecond),
     ];

@@ -14,6 +14,7 @@ mod flood;
 mod fn_pool;
 mod group;
 mod handles;
+mod holders;
 mod misuse;
 mod nesting;
 mod order;

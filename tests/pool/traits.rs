@@ -33,6 +33,7 @@ const _: () = {
     handle::<FnPool<Awkward>>();
     handle::<Keyed<String>>();
     handle::<Stats>();
+    handle::<Holder>();
     owned::<Permit>();
     owned::<JobHandle<Cell<u8>>>();
     owned::<Group<u8>>();

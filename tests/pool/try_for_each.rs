@@ -151,3 +151,18 @@ fn an_item_that_is_pulled_as_another_fails_does_not_start() {
         assert_eq!(jobs.fates(), [Finished, Discarded]);
     });
 }
+
+#[test]
+fn it_can_be_awaited_in_a_recursive_job_without_its_slot() {
+    fn visit(pool: Pool, depth: u32) -> Job<Result<(), String>> {
+        Box::pin(async move {
+            let children = pool.try_for_each(0..depth, |_| visit(pool.clone(), depth - 1));
+            formic::without_slot(children).await.map_err(|error| error.to_string())
+        })
+    }
+    paused(async {
+        let pool = Pool::new(1);
+        assert_eq!(visit(pool.clone(), 4).await, Ok(()));
+        assert_counts!(pool, accepted: 64, completed: 64);
+    });
+}

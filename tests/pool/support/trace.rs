@@ -2,7 +2,7 @@
 //!
 //! A subscriber per test would race with the other tests over tracing's cache of call sites.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Once;
@@ -16,10 +16,13 @@ use tracing_subscriber::registry::{LookupSpan, Registry};
 #[derive(Debug)]
 pub struct Event {
     pub level: Level,
+    /// The name of the span that it happened in.
+    pub span: Option<&'static str>,
     pub fields: BTreeMap<&'static str, String>,
 }
 
 thread_local! {
+    static KEEPS_TRACE: Cell<bool> = const { Cell::new(false) };
     static EVENTS: RefCell<Vec<Event>> = RefCell::default();
     static CLOSED_SPANS: RefCell<Vec<&'static str>> = RefCell::default();
 }
@@ -36,6 +39,15 @@ pub fn take_events() -> Vec<Event> {
     EVENTS.take()
 }
 
+/// Runs `work`, and returns the messages of the events at `trace` that it caused on this thread.
+pub async fn traced(work: impl Future) -> Vec<String> {
+    KEEPS_TRACE.set(true);
+    work.await;
+    KEEPS_TRACE.set(false);
+    let events = EVENTS.take().into_iter().filter(|event| event.level == Level::TRACE);
+    events.map(|event| event.fields["message"].clone()).collect()
+}
+
 /// The names of the spans that closed on this thread since the last call.
 pub fn take_closed_spans() -> Vec<&'static str> {
     CLOSED_SPANS.take()
@@ -44,9 +56,10 @@ pub fn take_closed_spans() -> Vec<&'static str> {
 struct Recorder;
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
-    fn on_event(&self, event: &tracing::Event<'_>, _: Context<'_, S>) {
+    fn on_event(&self, event: &tracing::Event<'_>, context: Context<'_, S>) {
+        let span = context.event_span(event).map(|span| span.name());
         let level = *event.metadata().level();
-        if level == Level::TRACE {
+        if level == Level::TRACE && !KEEPS_TRACE.get() {
             return;
         }
         let mut fields = BTreeMap::new();
@@ -54,7 +67,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
             let text = format!("{value:?}");
             fields.insert(field.name(), text.trim_matches('"').to_owned());
         });
-        EVENTS.with_borrow_mut(|events| events.push(Event { level, fields }));
+        EVENTS.with_borrow_mut(|events| events.push(Event { level, span, fields }));
     }
 
     fn on_close(&self, id: Id, context: Context<'_, S>) {

@@ -1,0 +1,155 @@
+//! What the pool's state keeps for metrics, and for the task that warns of overdue holders.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use crate::effect::{Effect, Effects};
+use crate::job::Job;
+use crate::limiter::{LevelId, Limiter, ROOT};
+use crate::shim::{Runtime, RuntimeId};
+use crate::telemetry::{Figures, Meters, Report};
+use crate::util::Signal;
+use crate::{Stats, SubmitError};
+
+/// A pool that is used reports this often even if nothing changes, so that its series last.
+const REPORT_EVERY: Duration = Duration::from_secs(1);
+
+pub(super) type Reports = SmallVec<[(Arc<Meters>, Report); 2]>;
+
+/// The root and the named subpools, if the pool has metrics.
+#[derive(Default)]
+pub(super) struct Measured(BTreeMap<LevelId, MeasuredLevel>);
+
+struct MeasuredLevel {
+    meters: Arc<Meters>,
+    /// Its figures are those of the last report, and its times are for the next.
+    report: Report,
+    refusals: [u64; 5],
+    reported: Option<Instant>,
+}
+
+impl Measured {
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn add(&mut self, level: LevelId, meters: Meters) {
+        let (meters, report) = (Arc::new(meters), Report::default());
+        self.0.insert(level, MeasuredLevel { meters, report, refusals: [0; 5], reported: None });
+    }
+
+    pub(super) fn remove(&mut self, level: LevelId, effects: &mut Effects) {
+        effects.extend(self.0.remove(&level).map(|level| Effect::DropAnchor(level.meters)));
+    }
+
+    /// Has `note` add to the next reports of `level` and its ancestors.
+    pub(super) fn note(
+        &mut self,
+        limiter: &Limiter<Job>,
+        level: LevelId,
+        note: impl Fn(&mut Report),
+    ) {
+        self.for_path(limiter, level, |level| note(&mut level.report));
+    }
+
+    pub(super) fn note_refusal(
+        &mut self,
+        limiter: &Limiter<Job>,
+        level: LevelId,
+        why: SubmitError,
+    ) {
+        self.for_path(limiter, level, |level| level.refusals[why as usize] += 1);
+    }
+
+    fn for_path(
+        &mut self,
+        limiter: &Limiter<Job>,
+        from: LevelId,
+        visit: impl Fn(&mut MeasuredLevel),
+    ) {
+        for id in limiter.measured_levels(from) {
+            self.0.get_mut(&id).into_iter().for_each(&visit);
+        }
+    }
+
+    /// The reports that are due. `root` has the workers' figures too.
+    pub(super) fn report(
+        &mut self,
+        limiter: &mut Limiter<Job>,
+        root: Stats,
+        now: Instant,
+    ) -> Reports {
+        let mut reports = Reports::new();
+        let mut next = Some((ROOT, root, limiter.overdue()));
+        while let Some((id, stats, overdue)) = next {
+            reports.extend(self.0.get_mut(&id).and_then(|level| level.report(stats, overdue, now)));
+            next = limiter.next_changed_level().map(|id| (id, *limiter.stats(id), 0));
+        }
+        reports
+    }
+}
+
+impl MeasuredLevel {
+    fn report(
+        &mut self,
+        stats: Stats,
+        overdue: usize,
+        now: Instant,
+    ) -> Option<(Arc<Meters>, Report)> {
+        let (last, figures) =
+            (&mut self.report, Figures { stats, refusals: self.refusals, overdue });
+        let has_news = figures != last.figures || !last.waited.is_empty() || !last.held.is_empty();
+        if !has_news && self.reported.is_some_and(|then| now - then < REPORT_EVERY) {
+            return None;
+        }
+        (last.version, last.figures, self.reported) = (last.version + 1, figures, Some(now));
+        let (waited, held) = (mem::take(&mut last.waited), mem::take(&mut last.held));
+        Some((self.meters.clone(), Report { version: last.version, figures, waited, held }))
+    }
+}
+
+/// Whether the task that warns of overdue holders exists.
+pub(super) struct Watchdog {
+    /// Where it runs if the pool is used from a plain thread.
+    home: Option<Runtime>,
+    is_running: bool,
+    stop: Option<Signal>,
+    /// The runtime that it last failed on.
+    failed_on: Option<RuntimeId>,
+}
+
+impl Watchdog {
+    pub(super) fn new(home: Option<Runtime>) -> Self {
+        Self { home, is_running: false, stop: None, failed_on: None }
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.is_running
+    }
+
+    /// Starts it once slots are in use. It ends by itself, but a pool that winds down can't wait.
+    pub(super) fn review(&mut self, slots_in_use: bool, winding_down: bool, effects: &mut Effects) {
+        if !slots_in_use && winding_down {
+            effects.extend(self.stop.take().map(Effect::Fire));
+        } else if slots_in_use && !self.is_running {
+            let mut runtimes = Runtime::current().into_iter().chain(self.home.clone());
+            if let Some(runtime) = runtimes.find(|runtime| Some(runtime.id()) != self.failed_on) {
+                let stop = Signal::default();
+                (self.is_running, self.stop) = (true, Some(stop.clone()));
+                effects.push(Effect::SpawnWatchdog(Box::new((runtime, stop))));
+            }
+        }
+    }
+
+    pub(super) fn ended(&mut self, failed_on: Option<RuntimeId>) {
+        (self.is_running, self.stop, self.failed_on) = (false, None, failed_on);
+        // Or else two runtimes that both fail would be tried in turns, without end.
+        self.home.take_if(|home| Some(home.id()) == failed_on);
+    }
+}
