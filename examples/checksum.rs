@@ -5,7 +5,6 @@
 //! sha256sum -c sums
 //! ```
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -16,13 +15,14 @@ use digest_io::IoWrapper;
 use formic::Pool;
 use futures::{StreamExt, stream};
 use indicatif::ProgressBar;
+use same_file::Handle;
 use sha2::{Digest, Sha256};
-use tokio::task;
 use walkdir::WalkDir;
 
 /// Prints the SHA-256 of every regular file under DIR, for `sha256sum -c`.
 ///
-/// Symbolic links inside DIR are skipped, as are FIFOs, sockets and devices.
+/// Symbolic links inside DIR are skipped, as are FIFOs, sockets and devices,
+/// and the files that stdout and stderr are redirected to.
 /// Whatever can't be read is named on stderr, and makes the exit status 1.
 #[derive(Parser)]
 struct Args {
@@ -71,25 +71,31 @@ async fn print_sums(Args { dir, jobs }: Args) -> io::Result<bool> {
     // indicatif draws on stderr, and only if that is a terminal.
     let bar = ProgressBar::new(files.len() as u64);
     let pool = Pool::new(jobs.get());
-    let mut sums = pool.map(stream::iter(files), |path| async move {
-        task::spawn_blocking(move || (sha256(&path), path)).await
-    });
+    let outputs = [Handle::stdout()?, Handle::stderr()?];
+    let mut sums =
+        pool.map_blocking(stream::iter(files), move |path| (sha256(&path, &outputs), path));
 
     while let Some(job) = sums.next().await {
-        let (sum, path) = job.map_err(io::Error::other)??;
+        let (sum, path) = job.map_err(io::Error::other)?;
         bar.inc(1);
         bar.suspend(|| match sum {
-            Ok(sum) => io::stdout().write_all(&sum_line(&sum, &path)),
+            Ok(Some(sum)) => io::stdout().write_all(&sum_line(&sum, &path)),
+            Ok(None) => Ok(()),
             Err(error) => report(&path, &error),
         })?;
     }
     Ok(all_hashed)
 }
 
-fn sha256(path: &Path) -> io::Result<String> {
+/// `None` for one of `outputs`, whose sum would be out of date as soon as more is printed.
+fn sha256(path: &Path, outputs: &[Handle]) -> io::Result<Option<String>> {
+    let mut file = Handle::from_path(path)?;
+    if outputs.contains(&file) {
+        return Ok(None);
+    }
     let mut hasher = IoWrapper(Sha256::new());
-    io::copy(&mut File::open(path)?, &mut hasher)?;
-    Ok(hex::encode(hasher.0.finalize()))
+    io::copy(file.as_file_mut(), &mut hasher)?;
+    Ok(Some(hex::encode(hasher.0.finalize())))
 }
 
 /// The name is written byte for byte, but for three escapes that a leading backslash announces.

@@ -96,6 +96,19 @@ fn skips_links_fifos_and_sockets() {
 }
 
 #[test]
+fn skips_the_files_that_it_is_writing_under_any_name() {
+    let names = ["a", "sub/sums", "z"];
+    let dir = folder_of(&names);
+    let path = |name| dir.path().join(name);
+    let [sums, errors] = ["sums", "errors"].map(|name| File::create(path(name)).unwrap());
+    fs::hard_link(path("sums"), path("alias")).unwrap();
+
+    assert!(checksum(&dir).stdout(sums).stderr(errors).status().unwrap().success());
+
+    assert_sums(&fs::read(path("sums")).unwrap(), &dir, &names);
+}
+
+#[test]
 fn follows_dir_itself_if_it_is_a_link() {
     let dir = folder_of(&["real/file"]);
     let link = dir.path().join("link");
