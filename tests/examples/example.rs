@@ -1,9 +1,10 @@
 //! Builds an example and runs it.
 
 use std::path::PathBuf;
-use std::process::{Command, Output};
+use std::process::{Child, Command, Output};
 
 use escargot::CargoBuild;
+use rustix::process::{Pid, Signal, kill_process};
 
 /// Asking for the features of this test binary lets cargo reuse what it has just built.
 const FEATURES: [(&str, bool); 4] = [
@@ -35,6 +36,10 @@ impl Example {
         command.args(["-c", &script]).arg(&self.0);
         command
     }
+}
+
+pub fn send_signal(process: &Child, signal: Signal) {
+    kill_process(Pid::from_child(process), signal).unwrap();
 }
 
 /// Gives the stdout of a command that must succeed and leave stderr empty, progress bar included.

@@ -6,6 +6,7 @@ mod axum_server;
 mod checksum;
 mod crawler;
 mod example;
+mod import;
 mod quickstart;
 mod server;
 mod tcp_server;

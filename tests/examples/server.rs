@@ -5,7 +5,9 @@ use std::net::{SocketAddr, TcpStream};
 use std::process::{Child, ChildStderr, Command, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
+
+use crate::example::send_signal;
 
 const HUNG: Duration = Duration::from_secs(30);
 
@@ -35,7 +37,7 @@ impl Server {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
+        send_signal(&self.process, signal);
     }
 
     pub fn exit_code(&mut self) -> Option<i32> {
