@@ -70,7 +70,7 @@ pub use self::error::{ConfigError, ReleaseTimeout, SubmitError};
 pub use self::join::{Group, JobError, JobHandle, Map, TryError};
 pub use self::limiter::Priority;
 pub use self::pool::{
-    Builder, FnPool, InvokeError, Keyed, Permit, Pool, report_overload, without_slot,
+    Builder, FnPool, InvokeError, Keyed, Permit, Pool, WithoutSlot, report_overload, without_slot,
 };
 pub use self::stats::Stats;
 pub use self::telemetry::Holder;

@@ -23,4 +23,4 @@ pub use self::permit::Permit;
 #[cfg(feature = "tower")]
 pub(crate) use self::slot::Slot;
 pub(crate) use self::submit::Submit;
-pub use self::without_slot::without_slot;
+pub use self::without_slot::{WithoutSlot, without_slot};

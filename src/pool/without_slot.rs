@@ -1,9 +1,11 @@
 //! Waiting inside a job without holding its slot.
 
-use std::future::poll_fn;
-use std::pin::pin;
+use std::fmt;
+use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
 
 use crate::limiter::EntryId;
 use crate::scheduler::{Scheduler, holder};
@@ -18,7 +20,7 @@ use crate::scheduler::{Scheduler, holder};
 /// let pool = formic::Pool::new(1);
 /// let inner = pool.clone();
 /// let parent = pool.spawn(async move {
-///     formic::without_slot(async { inner.run(async { 6 * 7 }).await }).await
+///     formic::without_slot(inner.run(async { 6 * 7 })).await
 /// });
 /// assert_eq!(parent.await?.await??, 42);
 /// # Ok(()) }
@@ -35,25 +37,50 @@ use crate::scheduler::{Scheduler, holder};
 ///
 /// If the future is dropped early, the job counts again at once: over the limit if need be, as
 /// after [`tune`](crate::Pool::tune) has lowered it.
-pub async fn without_slot<F: IntoFuture>(future: F) -> F::Output {
-    let mut suspension = None;
-    let output = {
-        let mut future = pin!(future.into_future());
-        let pending = poll_fn(|cx| {
-            let poll = holder::suspend(|| future.as_mut().poll(cx));
+pub fn without_slot<F: IntoFuture>(future: F) -> WithoutSlot<F::IntoFuture, F::Output> {
+    WithoutSlot { future: Some(future.into_future()), output: None, suspension: None }
+}
+
+pin_project! {
+    /// The future of [`without_slot`]. `T` is the output of `F`.
+    // As an `async fn`, or with `F::Output` for `T`, the compiler could not prove it `Send` around a
+    // stream whose closure borrows.
+    #[must_use = "futures do nothing unless they are awaited"]
+    pub struct WithoutSlot<F, T> {
+        #[pin]
+        future: Option<F>,
+        output: Option<T>,
+        suspension: Option<Suspension>,
+    }
+}
+
+impl<F: Future<Output = T>, T> Future for WithoutSlot<F, T> {
+    type Output = T;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<T> {
+        let mut this = self.project();
+        if let Some(future) = this.future.as_mut().as_pin_mut() {
+            let poll = holder::suspend(|| future.poll(cx));
             // Inside another such call, the slots are that one's to give up.
             if poll.is_pending() && !holder::is_suspended() {
-                suspension = suspension.take().or_else(Suspension::open);
-                suspension.iter().for_each(|suspension| suspension.give_up_slots(cx));
+                *this.suspension = this.suspension.take().or_else(Suspension::open);
+                this.suspension.iter().for_each(|suspension| suspension.give_up_slots(cx));
             }
-            poll
-        });
-        pending.await
-    };
-    if let Some(suspension) = &mut suspension {
-        poll_fn(|cx| suspension.poll_slots(cx)).await;
+            *this.output = Some(ready!(poll));
+            this.future.set(None);
+        }
+        if let Some(suspension) = this.suspension {
+            ready!(suspension.poll_slots(cx));
+            *this.suspension = None;
+        }
+        Poll::Ready(this.output.take().expect("polled after completion"))
     }
-    output
+}
+
+impl<F, T> fmt::Debug for WithoutSlot<F, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("WithoutSlot").finish_non_exhaustive()
+    }
 }
 
 /// One call of `without_slot` whose future has been pending.

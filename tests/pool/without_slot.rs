@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use formic::SubmitError::Overload;
 use formic::{Pool, Priority, without_slot};
+use futures::future::BoxFuture;
 use futures::stream::{self, FuturesUnordered};
 use futures::{FutureExt, StreamExt};
 use tokio::time::{sleep, timeout};
@@ -223,5 +224,26 @@ fn retries_that_hold_no_slot_keep_an_ordered_import_at_full_speed() {
         let (_, took) = timed(results.count()).await;
         let work = CALL * (RECORDS + 180) / 32;
         assert!(work.div_duration_f64(took) >= 0.95, "{took:?} for {work:?} of work");
+    });
+}
+
+/// The compiler has to prove these futures `Send` through a closure that borrows.
+#[test]
+fn a_recursive_job_can_wrap_a_stream_directly() {
+    fn count(pool: Pool, depth: u32) -> BoxFuture<'static, u32> {
+        Box::pin(async move {
+            let children = || pool.map(stream::iter(0..depth), |_| count(pool.clone(), depth - 1));
+            let collected = without_slot(children().collect::<Vec<_>>()).await;
+            let mut nodes = 1 + collected.into_iter().map(Result::unwrap).sum::<u32>();
+            let mut one_by_one = children();
+            while let Some(subtree) = without_slot(one_by_one.next()).await {
+                nodes += subtree.unwrap();
+            }
+            nodes
+        })
+    }
+    paused(async {
+        let pool = Pool::new(1);
+        assert_eq!(pool.spawn(count(pool.clone(), 2)).await.unwrap().await.unwrap(), 13);
     });
 }
