@@ -145,6 +145,9 @@ impl Builder {
 
     /// At most this many callers wait, subpools and keys included. One more gets
     /// [`Overload`](crate::SubmitError::Overload). By default there is no bound.
+    ///
+    /// Rather than be refused, a caller displaces a waiter of lower priority, or one that is not of
+    /// higher priority and belongs to a key or subpool with at least twice as many waiters as its own.
     #[doc(alias("MaxBlockingTasks", "WithMaxBlockingTasks"))]
     pub fn max_waiting(self, limit: usize) -> Self {
         Self { max_waiting: Some(limit), ..self }
@@ -163,7 +166,8 @@ impl Builder {
     /// default is 0.
     ///
     /// The queue holds jobs only, never [`run`](Pool::run), [`reserve`](Pool::reserve) or requests,
-    /// and an accepted job is never shed.
+    /// and an accepted job is never shed. No one key gets all of it: see
+    /// [`Keyed::queue`](crate::Keyed::queue).
     pub fn queue(self, queue: usize) -> Self {
         Self { queue, ..self }
     }
@@ -195,6 +199,9 @@ impl Builder {
     /// and those older than `target` get [`Overload`](crate::SubmitError::Overload). That lasts until
     /// an `interval` passes with nobody shed. It needs a runtime with timers, and zero for either
     /// time is an error.
+    ///
+    /// The line of each subpool and key is judged alone. Where several meet in one line, those that
+    /// ask for no more than an equal share are not shed.
     pub fn codel(self, target: Duration, interval: Duration) -> Self {
         Self { codel: Some((target, interval)), ..self }
     }

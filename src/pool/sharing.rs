@@ -57,6 +57,10 @@ impl Pool {
     /// Priorities are strict, so [`Low`](Priority::Low) can starve. When `max_waiting` is reached, a
     /// caller displaces the newest waiter of the lowest priority below its own, which gets
     /// [`Overload`](crate::SubmitError::Overload).
+    ///
+    /// Priority holds through subpools and keys: a caller takes the place of lower work of its own
+    /// that has not started. In a key of limit 1, which keeps its order, that work inherits the
+    /// priority.
     #[must_use]
     pub fn with_priority(&self, priority: Priority) -> Self {
         let mut pool = self.clone();
