@@ -94,4 +94,6 @@ mod manual {
     #[cfg(feature = "metrics")]
     #[doc = include_str!("../docs/metrics.md")]
     mod metrics {}
+    #[doc = include_str!("../docs/stuck.md")]
+    mod stuck {}
 }

@@ -73,6 +73,7 @@ impl Runtime {
 
     /// Like `spawn`, with a name for tokio-console.
     #[cfg(all(tokio_unstable, not(formic_loom)))]
+    #[track_caller]
     pub(crate) fn spawn_named(
         &self,
         role: &str,
