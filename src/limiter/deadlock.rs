@@ -1,7 +1,7 @@
 //! Finds the levels at which no slot can come free, because every holder waits for another.
 //!
-//! A *holder* is running work, and a *request* is a waiter or a stream that it awaits. The holder
-//! is *blocked* at each level that both of them pass through.
+//! A *holder* is running work, and a *request* is what it awaits: a waiter, a stream, or work inside
+//! it that wants its slots back. The holder is *blocked* at each level that both of them pass through.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -100,14 +100,14 @@ impl DeadlockDetector {
             return None;
         }
         let newest_first = self.by_level.range((id, 0)..=(id, u64::MAX)).rev();
-        let requests = newest_first.map(|(_, &request)| request);
+        let returning = |key: Key| matches!(tree.entries[key].state, State::Returning);
+        let requests = newest_first.map(|(_, &request)| request).filter(|&key| !returning(key));
         let is_paused = |request: Key| tree.is_paused(tree.entries[request].request.level);
         if tree.paused_levels > 0 && requests.clone().any(is_paused) {
             return None;
         }
         let waits = |request: &Key| matches!(tree.entries[*request].position, Position::Waits(_));
         // If none has anything queued, they are streams, and their jobs want their slots back.
-        let returning = |key: Key| matches!(tree.entries[key].state, State::Returning);
         let stuck_stream =
             || requests.clone().next().filter(|_| level.queue.heads().any(returning));
         requests.clone().find(waits).or_else(stuck_stream)

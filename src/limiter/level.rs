@@ -22,7 +22,6 @@ pub(crate) enum Kind {
 /// What can be waited for at a level, its descendants included.
 #[derive(Clone, Copy)]
 pub(crate) enum Condition {
-    Closed,
     /// No work has slots.
     Vacant,
     /// No work is under way or waiting.
@@ -34,8 +33,8 @@ pub(crate) enum Condition {
 }
 
 impl Condition {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Closed, Self::Vacant, Self::Idle, Self::Drained, Self::AbortedJobsDropped];
+    pub(super) const ALL: [Self; 4] =
+        [Self::Vacant, Self::Idle, Self::Drained, Self::AbortedJobsDropped];
 }
 
 /// Every count includes the level's descendants, and the flags of its ancestors apply to it too.
@@ -81,6 +80,8 @@ pub(crate) struct Level {
     pub(super) aborted_jobs: usize,
     pub(super) aborted_at: u64,
     pub(super) signals: Option<Box<[Option<Signal>; Condition::ALL.len()]>>,
+    /// Unlike those, it needs no look after every change.
+    pub(super) on_close: Option<Signal>,
     pub(super) codel: Option<Box<Codel>>,
     pub(crate) max_waiting: Option<usize>,
     pub(crate) max_queued: Option<usize>,
@@ -120,6 +121,7 @@ impl Level {
             space_used: 0,
             space_queue: WaitQueue::default(),
             signals: None,
+            on_close: None,
             entries: List::default(),
             children: List::default(),
             in_parent: Links::default(),
@@ -159,12 +161,10 @@ impl Level {
             || self.blocked > 0
     }
 
-    /// `Closed` is only about this level's own flag.
     pub(super) fn meets(&self, condition: Condition) -> bool {
         let Stats { running, queued, waiting, .. } = self.stats;
         let idle = running == 0 && queued == 0 && waiting == 0 && self.released == 0;
         match condition {
-            Condition::Closed => self.closed,
             Condition::Vacant => running == self.reserved,
             Condition::Idle => idle,
             Condition::Drained => idle && self.jobs == 0,

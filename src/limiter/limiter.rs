@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -61,6 +62,10 @@ pub(crate) enum Event<J> {
     DropAnchor(Anchor),
     /// Work that had given up its slots has them back.
     Returned(EntryId),
+    /// The last queued job of the stream with this tag has got its slots.
+    StreamEmptied {
+        tag: Key,
+    },
     /// The stream with this tag would deadlock. If it had no queued job to cancel, the deadlock
     /// lasts until its other jobs are aborted.
     StreamRefused {
@@ -77,6 +82,8 @@ pub(crate) struct Limiter<J> {
     events: VecDeque<Event<J>>,
     /// The levels below the root whose signals and deadlocks are checked once nothing can move.
     settled: Vec<LevelId>,
+    /// How many of those are known not to be deadlocked. One that changes is added again.
+    not_deadlocked: usize,
     space: QueueSpace,
     waiters: MaxWaiting,
     deadlock: DeadlockDetector,
@@ -100,6 +107,7 @@ impl<J> Limiter<J> {
             tree: Tree::new(root, options.codel),
             events: VecDeque::new(),
             settled: Vec::new(),
+            not_deadlocked: 0,
             space: QueueSpace::new(options.queue),
             waiters: MaxWaiting::default(),
             deadlock: DeadlockDetector::default(),
@@ -356,6 +364,11 @@ impl<J> Limiter<J> {
         }
     }
 
+    #[inline]
+    pub(crate) fn has_queued(&self, stream: Key) -> bool {
+        self.tree.entries[stream].position != Position::Outside
+    }
+
     pub(crate) fn close_stream(&mut self, stream: Key) {
         self.cancel(stream, |_| true);
         self.deadlock.unblock(&mut self.tree, stream);
@@ -437,6 +450,8 @@ impl<J> Limiter<J> {
                 entry.position = Position::Outside;
                 if has_more {
                     self.tree.rejoin(key);
+                } else {
+                    self.events.extend(entry.tag.map(|tag| Event::StreamEmptied { tag }));
                 }
                 let mut ticket = Ticket(None);
                 if !self.is_only_counted(request) {
@@ -496,6 +511,7 @@ impl<J> Limiter<J> {
                 level.stats.count(outcome);
                 level.released -= released;
             });
+            self.deadlock.unblock(&mut self.tree, key);
             self.deadlock.forget_holder(&mut self.tree, key);
             if self.times_holds {
                 self.time_hold(key, outcome);
@@ -570,19 +586,16 @@ impl<J> Limiter<J> {
 
     /// Moves `slots` of a ticket's slots to a new ticket, which counts as accepted work.
     pub(crate) fn split(&mut self, ticket: &mut Ticket, slots: usize) -> Option<Ticket> {
-        if slots > self.slots(*ticket) {
-            return None;
-        }
+        let left = self.slots(*ticket).checked_sub(slots)?;
         let old = self.entry_of(ticket).key;
         let request = self.tree.entries[old].request;
         let new = self.tree.insert(Request { weight: slots, ..request }, State::Running);
+        // At levels that did not clamp its weight, it holds more than it has left.
+        let held = |(id, _)| (id, self.tree.entries[old].slots_at(id) - slots);
+        let held: SmallVec<[_; 4]> = self.tree.path(request.level).map(held).collect();
         let entry = &mut self.tree.entries[old];
-        entry.request.weight -= slots;
-        entry
-            .clamped
-            .iter_mut()
-            .flat_map(|all| all.iter_mut())
-            .for_each(|(_, held)| *held -= slots);
+        entry.request.weight = left;
+        held.into_iter().for_each(|(id, slots)| entry.set_slots_at(id, slots));
         let (since, caller) = (entry.since, entry.caller.clone());
         let entry = &mut self.tree.entries[new];
         (entry.position, entry.since, entry.caller) = (Position::Holds, since, caller);
@@ -595,6 +608,14 @@ impl<J> Limiter<J> {
         if matches!(self.tree.entries[request].state, State::Waiting | State::Stream(_)) {
             let holder = self.entry_of(holder).key;
             self.deadlock.block(&mut self.tree, holder, request);
+        }
+    }
+
+    /// The work of `holder` waits for work inside it, which waits to have its slots back.
+    pub(crate) fn block_on_return(&mut self, holder: &mut Ticket, inner: EntryId) {
+        let holder = self.entry_of(holder).key;
+        if holder != inner.key {
+            self.deadlock.block(&mut self.tree, holder, inner.key);
         }
     }
 
@@ -655,6 +676,7 @@ impl<J> Limiter<J> {
         }
         let level = entry.request.level;
         self.tree.update_path(level, |level| level.released -= 1);
+        self.deadlock.unblock(&mut self.tree, key);
         self.deadlock.recount(&mut self.tree, key);
         Event::Returned(self.tree.id_of(key))
     }
@@ -823,7 +845,7 @@ impl<J> Limiter<J> {
         }
         for id in self.tree.subtree(top) {
             self.tree.set_paused(id, false);
-            self.fire(id, |_, condition| matches!(condition, Condition::Closed));
+            self.events.extend(self.tree.levels[id].on_close.take().map(Event::Fire));
             self.settings_changed(id);
         }
     }
@@ -858,27 +880,31 @@ impl<J> Limiter<J> {
 
     /// A signal for when `condition` is next met at `id`, unless it is met now.
     pub(crate) fn watch(&mut self, id: LevelId, condition: Condition) -> Option<Signal> {
-        let closed_above = matches!(condition, Condition::Closed) && self.is_closed(id);
         let level = &mut self.tree.levels[id];
-        if closed_above || level.meets(condition) {
+        if level.meets(condition) {
             return None;
         }
         let signals = level.signals.get_or_insert_default();
         Some(signals[condition as usize].get_or_insert_default().clone())
     }
 
+    /// A signal for when `id` or an ancestor is next closed, unless one is now.
+    pub(crate) fn watch_close(&mut self, id: LevelId) -> Option<Signal> {
+        (!self.is_closed(id)).then(|| self.tree.levels[id].on_close.get_or_insert_default().clone())
+    }
+
     #[inline]
-    fn fire(&mut self, id: LevelId, is_met: fn(&Level, Condition) -> bool) {
+    fn fire(&mut self, id: LevelId) {
         if self.tree.levels[id].signals.is_some() {
-            self.fire_signals(id, is_met);
+            self.fire_signals(id);
         }
     }
 
-    fn fire_signals(&mut self, id: LevelId, is_met: fn(&Level, Condition) -> bool) {
+    fn fire_signals(&mut self, id: LevelId) {
         let level = &mut self.tree.levels[id];
         let Some(mut signals) = level.signals.take() else { return };
         for (signal, condition) in signals.iter_mut().zip(Condition::ALL) {
-            self.events.extend(signal.take_if(|_| is_met(level, condition)).map(Event::Fire));
+            self.events.extend(signal.take_if(|_| level.meets(condition)).map(Event::Fire));
         }
         level.signals = signals.iter().any(Option::is_some).then_some(signals);
     }
@@ -937,9 +963,10 @@ impl<J> Limiter<J> {
         }
         if !self.tree.is_dirty() {
             while let Some(id) = self.settled.pop() {
-                self.fire(id, Level::meets);
+                self.not_deadlocked = 0;
+                self.fire(id);
             }
-            self.fire(ROOT, Level::meets);
+            self.fire(ROOT);
         }
     }
 
@@ -947,7 +974,9 @@ impl<J> Limiter<J> {
     /// may set several levels moving.
     fn break_deadlock(&mut self) -> bool {
         let victim = |id: &LevelId| self.deadlock.victim(&self.tree, *id);
-        let Some(key) = self.settled.iter().find_map(victim).or_else(|| victim(&ROOT)) else {
+        let unchecked = &self.settled[self.not_deadlocked..];
+        self.not_deadlocked += unchecked.iter().take_while(|id| victim(id).is_none()).count();
+        let Some(key) = victim(self.settled.get(self.not_deadlocked).unwrap_or(&ROOT)) else {
             return false;
         };
         match self.tree.entries[key].tag {

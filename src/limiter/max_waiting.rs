@@ -18,6 +18,8 @@ pub(super) struct MaxWaiting {
     bounded_by: ByLevel,
     /// Each waiter, under the level at which it asked.
     asked_at: ByLevel,
+    /// The number of waiters at each level and below, if it has any.
+    counts: BTreeMap<LevelId, usize>,
     /// A parent, the number of waiters of one of its children, and that child.
     children: BTreeSet<(LevelId, usize, LevelId)>,
 }
@@ -44,20 +46,26 @@ impl MaxWaiting {
         let update = |index: &mut ByLevel, level| {
             let order = (level, entry.request.priority, Reverse(entry.serial));
             if change > 0 {
-                index.insert(order, key)
+                index.insert(order, key).is_none()
             } else {
-                index.remove(&order)
-            };
+                index.remove(&order).is_some()
+            }
         };
-        update(&mut self.asked_at, entry.request.level);
+        // It may have begun to wait before its key had a bound.
+        if !update(&mut self.asked_at, entry.request.level) {
+            return;
+        }
         for (id, level) in tree.path(entry.request.level) {
             if level.max_waiting.is_some() {
                 update(&mut self.bounded_by, id);
             }
             if let Some(parent) = level.parent {
-                let waiting = level.stats.waiting;
-                self.children.remove(&(parent, waiting.wrapping_add_signed(-change), id));
-                self.children.extend((waiting > 0).then_some((parent, waiting, id)));
+                let before = self.counts.remove(&id).unwrap_or(0);
+                self.children.remove(&(parent, before, id));
+                if let waiting @ 1.. = before.wrapping_add_signed(change) {
+                    self.counts.insert(id, waiting);
+                    self.children.insert((parent, waiting, id));
+                }
             }
         }
     }

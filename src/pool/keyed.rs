@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 use std::{fmt, mem};
 
 use super::handle::Pool;
 use super::node::Node;
-use crate::limiter::{Kind, Level};
+use crate::limiter::{Kind, Level, Request};
 use crate::shim::Mutex;
 
 /// A table is never shrunk below this many keys.
@@ -74,7 +75,10 @@ pub struct Keyed<K> {
 }
 
 struct Keys<K> {
-    parent: Pool,
+    /// Not a `Pool`, which would count as a handle that can resume it.
+    parent: Arc<Node>,
+    request: Request,
+    max_wait: Option<Duration>,
     limit: Limit<K>,
     known: Mutex<HashMap<K, Known>>,
 }
@@ -101,7 +105,8 @@ impl<K> Keyed<K> {
     #[track_caller]
     fn new(parent: &Pool, limit: Limit<K>) -> Self {
         parent.node.check_depth();
-        let keys = Keys { parent: parent.clone(), limit, known: Mutex::default() };
+        let (parent, request, max_wait) = (parent.node.clone(), parent.request, parent.max_wait);
+        let keys = Keys { parent, request, max_wait, limit, known: Mutex::default() };
         Self { keys: Arc::new(keys), bounds: Bounds::default() }
     }
 
@@ -142,7 +147,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     /// If the function given to [`Pool::keyed_with`] answers 0.
     #[track_caller]
     pub fn get(&self, key: K) -> Pool {
-        let Keys { parent, limit, known } = &*self.keys;
+        let Keys { parent, limit, known, .. } = &*self.keys;
         let mut limit = if let Limit::Fixed(limit) = limit { Some(*limit) } else { None };
         loop {
             let mut all = known.lock();
@@ -155,15 +160,15 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
                     node.scheduler
                         .update(|state, _| state.limiter.set_bounds(node.level, waiting, queued));
                 }
-                return parent.with_node(node);
+                return self.keys.handle(node);
             }
             if let Some(limit) = limit {
-                let has_codel = parent.scheduler().options.has_codel;
+                let has_codel = parent.scheduler.options.has_codel;
                 let flow = has_codel.then(|| all.hasher().hash_one(&key));
                 let known = all.entry(key.clone()).or_default();
                 let node = self.new_node(key, limit, flow);
                 *known = Known { node: Arc::downgrade(&node), bounds: self.bounds };
-                return parent.with_node(node);
+                return self.keys.handle(node);
             }
             drop(all);
             limit = Some(self.limit_of(&key));
@@ -201,7 +206,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
         let mut level = Level::new(limit, Kind::Key { first_capacity: limit, remembered: true });
         level.flow = flow;
         (level.max_waiting, level.max_queued) = (self.bounds.waiting, self.bounds.queued);
-        let (parent, keys) = (&self.keys.parent.node, Arc::downgrade(&self.keys));
+        let (parent, keys) = (&self.keys.parent, Arc::downgrade(&self.keys));
         let on_drop = move || keys.upgrade().into_iter().for_each(|keys| keys.remove(&key));
         parent.child(level, None, Some(Box::new(on_drop)))
     }
@@ -210,6 +215,12 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
 impl Known {
     fn upgrade(&mut self) -> Option<(&mut Self, Arc<Node>)> {
         self.node.upgrade().map(|node| (self, node))
+    }
+}
+
+impl<K> Keys<K> {
+    fn handle(&self, node: Arc<Node>) -> Pool {
+        Pool::on(node, self.request, self.max_wait)
     }
 }
 
@@ -245,7 +256,7 @@ impl<K> Clone for Keyed<K> {
 impl<K> fmt::Debug for Keyed<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut keyed = f.debug_struct("Keyed");
-        keyed.field("parent", &self.keys.parent);
+        keyed.field("parent", &self.keys.handle(self.keys.parent.clone()));
         if let Limit::Fixed(limit) = &self.keys.limit {
             keyed.field("per_key", limit);
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::handle::Pool;
 use crate::ReleaseTimeout;
 use crate::limiter::{Condition, Limiter, ROOT};
+use crate::util::Signal;
 
 impl Pool {
     /// Closes the pool and its descendants, and resumes any that are paused. Waiters and later
@@ -38,7 +39,9 @@ impl Pool {
     ///
     /// Dropping the future has no effect.
     pub fn closed(&self) -> impl Future<Output = ()> + use<> {
-        self.watch(Condition::Closed)
+        self.wait_for(
+            self.scheduler().update(|state, _| state.limiter.watch_close(self.node.level)),
+        )
     }
 
     /// Waits until no slot is in use and nothing is queued or waiting. The pool stays open.
@@ -165,8 +168,11 @@ impl Pool {
 
     /// Sees the condition from this call on, and not only from the first poll.
     fn watch(&self, condition: Condition) -> impl Future<Output = ()> + use<> {
-        let signal =
-            self.scheduler().update(|state, _| state.limiter.watch(self.request.level, condition));
+        let level = self.request.level;
+        self.wait_for(self.scheduler().update(|state, _| state.limiter.watch(level, condition)))
+    }
+
+    fn wait_for(&self, signal: Option<Signal>) -> impl Future<Output = ()> + use<> {
         // The level holds the signal.
         let node = self.node.clone();
         async move {

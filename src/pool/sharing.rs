@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::Pool;
-use super::node::Node;
 use crate::Priority;
 use crate::limiter::{Kind, Level};
 
@@ -49,7 +48,8 @@ impl Pool {
     fn new_subpool(&self, name: Option<Arc<str>>, capacity: usize) -> Self {
         assert!(capacity > 0, "the limit of a subpool must be at least 1, not 0");
         self.node.check_depth();
-        self.with_node(self.node.child(Level::new(capacity, Kind::Pool), name, None))
+        let node = self.node.child(Level::new(capacity, Kind::Pool), name, None);
+        Self::on(node, self.request, self.max_wait)
     }
 
     /// The same pool, further up or down the line.
@@ -92,10 +92,5 @@ impl Pool {
         let mut pool = self.clone();
         pool.max_wait = Some(max_wait);
         pool
-    }
-
-    /// A handle on a descendant, on this handle's terms.
-    pub(super) fn with_node(&self, node: Arc<Node>) -> Self {
-        Self::on(node, self.request, self.max_wait)
     }
 }

@@ -1,6 +1,7 @@
 //! The one path by which every caller is admitted, waits its turn, or is refused.
 
 use std::cell::RefCell;
+use std::mem;
 use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -95,8 +96,10 @@ impl Waiter {
         pool: &Pool,
         mut attempt: impl FnMut(&mut Self) -> Poll<Result<R, SubmitError>>,
     ) -> Poll<Result<R, SubmitError>> {
+        // A job may have taken over the wait since it began, and the limiter has to know.
+        let mut must_ask = self.is_in_line() && holder::any_of(&**pool.scheduler());
         loop {
-            if let Some(wait) = &mut self.wait {
+            if let (false, Some(wait)) = (mem::take(&mut must_ask), &mut self.wait) {
                 if let Err(reason) = ready!(wait.as_mut().poll(cx)) {
                     return Poll::Ready(Err(self.give_up(pool, reason)));
                 }
@@ -170,18 +173,17 @@ impl Waiter {
             empty => {
                 let timeout = match patience {
                     Patience::None => return Err(SubmitError::Overload),
+                    Patience::UpTo(Duration::ZERO) => return Err(SubmitError::Timeout),
                     Patience::UpTo(max_wait) => shim::now().checked_add(max_wait),
                     Patience::Unlimited => None,
                 };
                 let entry = state.limiter.wait(pool.request, destination.is_some());
                 let entry = entry.ok_or(SubmitError::Overload)?;
-                holder::for_each_ticket(&**pool.scheduler(), |held| {
-                    state.limiter.block(held, entry)
-                });
                 empty.insert(Wait::new(entry, timeout))
             }
         };
         let wait = wait.as_mut().project();
+        holder::for_each_ticket(&**pool.scheduler(), |held| state.limiter.block(held, *wait.entry));
         if wait.timeout.is_some_and(|timeout| timeout <= shim::now()) {
             return Err(SubmitError::Timeout);
         }

@@ -7,8 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use crate::limiter::EntryId;
-use crate::scheduler::{Scheduler, holder};
+use crate::scheduler::{Call, Scheduler, holder};
 
 /// Awaits `future` without the slots of the innermost job, [`run`](crate::Pool::run) or request.
 ///
@@ -32,6 +31,9 @@ use crate::scheduler::{Scheduler, holder};
 /// [`running`](crate::Pool::running), but it can be aborted, and drains and
 /// [`wait_idle`](crate::Pool::wait_idle) wait for it. The whole job goes without its slots, so
 /// whatever is joined with this future does too. Outside a pool, it only awaits.
+///
+/// Use a [`Permit`](crate::Permit) of the same pool inside `future`. One that is returned from it may
+/// hold the very slot that the job needs back.
 ///
 /// # Cancel safety
 ///
@@ -86,7 +88,7 @@ impl<F, T> fmt::Debug for WithoutSlot<F, T> {
 /// One call of `without_slot` whose future has been pending.
 struct Suspension {
     scheduler: Arc<Scheduler>,
-    call: (EntryId, u64),
+    call: Call,
     is_over: bool,
 }
 
@@ -104,8 +106,14 @@ impl Suspension {
     }
 
     fn poll_slots(&mut self, cx: &Context<'_>) -> Poll<()> {
-        self.is_over =
-            self.scheduler.update(|state, effects| state.resume(self.call, cx.waker(), effects));
+        self.is_over = self.scheduler.update(|state, effects| {
+            let is_over = state.resume(&mut self.call, cx.waker(), effects);
+            if !is_over {
+                let block = |held: &mut _| state.limiter.block_on_return(held, self.call.0);
+                holder::for_each_ticket(&*self.scheduler, block);
+            }
+            is_over
+        });
         if self.is_over { Poll::Ready(()) } else { Poll::Pending }
     }
 }

@@ -71,6 +71,17 @@ impl Completion {
         wanted
     }
 
+    /// Its stream has no job queued, so slots may stand idle until the receiver brings more.
+    #[inline]
+    pub(super) fn stop_batching(&mut self, effects: &mut Effects) {
+        if let Some((_, Interest::Count(count))) = &mut self.receiver {
+            *count = 1;
+            if !self.ready.jobs.is_empty() {
+                self.wake_receiver(effects);
+            }
+        }
+    }
+
     pub(super) fn refuse(&mut self, effects: &mut Effects) {
         self.ready.would_deadlock = true;
         self.wake_receiver(effects);

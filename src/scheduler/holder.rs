@@ -84,6 +84,14 @@ pub(crate) fn for_each_ticket<P>(pool: &P, mut visit: impl FnMut(&mut Ticket)) {
     });
 }
 
+/// Whether `for_each_ticket` would visit any.
+#[inline]
+pub(crate) fn any_of<P>(pool: &P) -> bool {
+    let mut any = false;
+    for_each_ticket(pool, |_| any = true);
+    any
+}
+
 /// The pool and the ticket of the innermost holder.
 pub(crate) fn innermost<P: Any + Send + Sync>() -> Option<(Arc<P>, Ticket)> {
     let (pool, ticket) = with_innermost(|frame| (frame.pool.upgrade(), frame.ticket))?;

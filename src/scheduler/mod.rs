@@ -11,3 +11,4 @@ mod suspensions;
 pub(crate) use self::completion::{Collected, CompletionId, Interest};
 pub(crate) use self::scheduler::{Options, Scheduler};
 pub(crate) use self::state::{Admitted, Denied, Destination, State};
+pub(crate) use self::suspensions::Call;

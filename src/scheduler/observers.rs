@@ -114,42 +114,59 @@ impl MeasuredLevel {
     }
 }
 
-/// Whether the task that warns of overdue holders exists.
+/// The tasks that warn of overdue holders. One is enough, unless its runtime may stop being driven.
 pub(super) struct Watchdog {
-    /// Where it runs if the pool is used from a plain thread.
+    /// Where one runs if the pool is used from a plain thread.
     home: Option<Runtime>,
-    is_running: bool,
-    stop: Option<Signal>,
-    /// The runtime that it last failed on.
+    tasks: Vec<Task>,
+    /// The runtime that one last failed on.
     failed_on: Option<RuntimeId>,
+}
+
+struct Task {
+    runtime: RuntimeId,
+    is_always_driven: bool,
+    stop: Option<Signal>,
 }
 
 impl Watchdog {
     pub(super) fn new(home: Option<Runtime>) -> Self {
-        Self { home, is_running: false, stop: None, failed_on: None }
+        Self { home, tasks: Vec::new(), failed_on: None }
     }
 
-    pub(super) fn is_running(&self) -> bool {
-        self.is_running
+    pub(super) fn has_tasks(&self) -> bool {
+        !self.tasks.is_empty()
     }
 
-    /// Starts it once slots are in use. It ends by itself, but a pool that winds down can't wait.
+    /// Starts one once slots are in use. It ends by itself, but a pool that winds down can't wait.
     pub(super) fn review(&mut self, slots_in_use: bool, winding_down: bool, effects: &mut Effects) {
         if !slots_in_use && winding_down {
-            effects.extend(self.stop.take().map(Effect::Fire));
-        } else if slots_in_use && !self.is_running {
-            let mut runtimes = Runtime::current().into_iter().chain(self.home.clone());
-            if let Some(runtime) = runtimes.find(|runtime| Some(runtime.id()) != self.failed_on) {
+            effects.extend(
+                self.tasks.iter_mut().filter_map(|task| task.stop.take()).map(Effect::Fire),
+            );
+        } else if slots_in_use && !self.tasks.iter().any(|task| task.is_always_driven) {
+            let usable = |runtime: &Runtime| Some(runtime.id()) != self.failed_on;
+            let runtime = Runtime::current().filter(usable).or_else(|| self.home.clone());
+            let is_new =
+                |runtime: &Runtime| self.tasks.iter().all(|task| task.runtime != runtime.id());
+            if let Some(runtime) = runtime.filter(is_new) {
                 let stop = Signal::default();
-                (self.is_running, self.stop) = (true, Some(stop.clone()));
+                self.tasks.push(Task {
+                    runtime: runtime.id(),
+                    is_always_driven: !runtime.is_current_thread(),
+                    stop: Some(stop.clone()),
+                });
                 effects.push(Effect::SpawnWatchdog(Box::new((runtime, stop))));
             }
         }
     }
 
-    pub(super) fn ended(&mut self, failed_on: Option<RuntimeId>) {
-        (self.is_running, self.stop, self.failed_on) = (false, None, failed_on);
-        // Or else two runtimes that both fail would be tried in turns, without end.
-        self.home.take_if(|home| Some(home.id()) == failed_on);
+    pub(super) fn ended(&mut self, runtime: RuntimeId, failed: bool) {
+        self.tasks.retain(|task| task.runtime != runtime);
+        if failed {
+            self.failed_on = Some(runtime);
+            // Or else two runtimes that both fail would be tried in turns, without end.
+            self.home.take_if(|home| home.id() == runtime);
+        }
     }
 }

@@ -174,9 +174,7 @@ impl Scheduler {
         let (checked, told, id) = (self.clone(), self.clone(), runtime.id());
         let check = move || checked.update(|state, _| state.limiter.find_overdue(age));
         let ended = move |failed: bool| {
-            told.update(|state, _| {
-                state.watchdog.iter_mut().for_each(|it| it.ended(failed.then_some(id)))
-            });
+            told.update(|state, _| state.watchdog.iter_mut().for_each(|it| it.ended(id, failed)));
         };
         let task = watch_holders(self.options.name.clone(), stop, check, ended);
         runtime.spawn_named("watchdog", self.name(), task);
@@ -193,16 +191,13 @@ impl Scheduler {
 
     #[inline]
     pub(crate) fn log_slot_taken(&self) {
-        tracing::trace!(pool = self.name(), "slot taken");
+        self.panics.contain(|| tracing::trace!(pool = self.name(), "slot taken"));
     }
 
     #[inline]
     pub(crate) fn log_slot_freed(&self, outcome: Option<Outcome>) {
-        tracing::trace!(
-            pool = self.name(),
-            outcome = outcome.map(tracing::field::debug),
-            "slot freed"
-        );
+        let outcome = outcome.map(tracing::field::debug);
+        self.panics.contain(|| tracing::trace!(pool = self.name(), outcome, "slot freed"));
     }
 
     /// The span for a job that is submitted now.

@@ -9,10 +9,10 @@ use tokio::time::Instant;
 
 use super::completion::{Collected, Completion, CompletionId, Interest};
 use super::observers::{Measured, Reports, Watchdog};
-use super::suspensions::{Phase, Suspensions};
+use super::suspensions::{Call, Phase, Suspensions};
 use crate::effect::{Effect, Effects};
 use crate::job::{Header, Job};
-use crate::limiter::{EntryId, Event, LevelId, Limiter, ROOT, Request, Ticket, Verdict};
+use crate::limiter::{Event, LevelId, Limiter, ROOT, Request, Ticket, Verdict};
 use crate::shim::{AtomicU64, Runtime};
 use crate::stats::Outcome;
 use crate::telemetry::Meters;
@@ -133,7 +133,7 @@ impl State {
         self.watchdog
             .iter_mut()
             .for_each(|watchdog| watchdog.review(in_use, winding_down, effects));
-        let is_watched = self.watchdog.as_ref().is_some_and(Watchdog::is_running);
+        let is_watched = self.watchdog.as_ref().is_some_and(Watchdog::has_tasks);
         if (self.workers.are_gone() && !is_watched) || !winding_down {
             effects.extend(self.tasks_gone.take().map(Effect::Fire));
         }
@@ -189,7 +189,11 @@ impl State {
             }
             Event::Fire(signal) => effects.push(Effect::Fire(signal)),
             Event::DropAnchor(anchor) => effects.push(Effect::DropAnchor(anchor)),
-            Event::Returned(holder) => self.suspensions.wake_next(holder, effects),
+            Event::Returned(holder) => {
+                self.suspensions.wake_finishing(holder, effects);
+                self.suspensions.wake_pending(holder, effects);
+            }
+            Event::StreamEmptied { tag } => self.completions[tag].stop_batching(effects),
             Event::StreamRefused { tag, abort } => {
                 self.completions[tag].refuse(effects);
                 if abort {
@@ -496,6 +500,9 @@ impl State {
         let any = completion.collect(empty);
         if let (false, Some((waker, interest))) = (any, receiver) {
             completion.register(waker, interest, effects);
+            if !completion.stream.is_some_and(|stream| self.limiter.has_queued(stream)) {
+                completion.stop_batching(effects);
+            }
         }
         any
     }
@@ -541,42 +548,38 @@ impl State {
     // `without_slot`.
 
     /// Names a new call by the holder of `ticket`.
-    pub(crate) fn open_suspension(&mut self, ticket: &mut Ticket) -> (EntryId, u64) {
+    pub(crate) fn open_suspension(&mut self, ticket: &mut Ticket) -> Call {
         (self.limiter.entry_of(ticket), self.suspensions.next_number())
     }
 
     /// The call's future is pending.
-    pub(crate) fn suspend(&mut self, call: (EntryId, u64), waker: &Waker, effects: &mut Effects) {
+    pub(crate) fn suspend(&mut self, call: Call, waker: &Waker, effects: &mut Effects) {
         self.suspensions.set(call, Some((Phase::Pending, waker)), effects);
-        if self.suspensions.first(call.0, Phase::Finishing).is_none() {
+        if !self.suspensions.must_keep_slots(call) {
             self.limiter.give_up_slots(call.0);
         }
     }
 
     /// The call's future has ended. Returns whether the holder has its slots, and the call is over.
-    pub(crate) fn resume(
-        &mut self,
-        call: (EntryId, u64),
-        waker: &Waker,
-        effects: &mut Effects,
-    ) -> bool {
-        self.suspensions.set(call, None, effects);
+    pub(crate) fn resume(&mut self, call: &mut Call, waker: &Waker, effects: &mut Effects) -> bool {
+        self.suspensions.set(*call, None, effects);
         self.limiter.ask_for_slots_back(call.0);
         self.dispatch(None, effects);
         let waits = self.limiter.is_released(call.0);
         if waits {
-            self.suspensions.set(call, Some((Phase::Finishing, waker)), effects);
+            call.1 = self.suspensions.next_number();
+            self.suspensions.set(*call, Some((Phase::Finishing, waker)), effects);
         } else {
-            self.suspensions.wake_next(call.0, effects);
+            self.suspensions.wake_pending(call.0, effects);
         }
         !waits
     }
 
     /// The call has been dropped before its end.
-    pub(crate) fn drop_suspension(&mut self, call: (EntryId, u64), effects: &mut Effects) {
+    pub(crate) fn drop_suspension(&mut self, call: Call, effects: &mut Effects) {
         self.suspensions.set(call, None, effects);
         self.limiter.take_slots_back(call.0);
-        self.suspensions.wake_next(call.0, effects);
+        self.suspensions.wake_pending(call.0, effects);
     }
 
     // The pool as a whole.

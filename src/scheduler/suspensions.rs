@@ -9,6 +9,9 @@ use std::task::Waker;
 use crate::effect::{Effect, Effects};
 use crate::limiter::EntryId;
 
+/// A call's holder, and a number that says when it began or, once it is finishing, was last polled.
+pub(crate) type Call = (EntryId, u64);
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
     /// Its future is pending.
@@ -19,7 +22,6 @@ pub(super) enum Phase {
 
 #[derive(Default)]
 pub(super) struct Suspensions {
-    /// By holder, phase and a number for each call.
     calls: BTreeMap<(EntryId, Phase, u64), Waker>,
     last_number: u64,
 }
@@ -33,7 +35,7 @@ impl Suspensions {
     /// Puts a call in a phase, or forgets it.
     pub(super) fn set(
         &mut self,
-        (holder, number): (EntryId, u64),
+        (holder, number): Call,
         now: Option<(Phase, &Waker)>,
         effects: &mut Effects,
     ) {
@@ -43,16 +45,29 @@ impl Suspensions {
         self.calls.extend(now.map(|(phase, waker)| ((holder, phase, number), waker.clone())));
     }
 
-    /// The waker of the oldest call of `holder` that is in `phase`.
-    pub(super) fn first(&self, holder: EntryId, phase: Phase) -> Option<&Waker> {
-        let mut calls = self.calls.range((holder, phase, 0)..=(holder, phase, u64::MAX));
-        calls.next().map(|(_, waker)| waker)
+    /// Whether a pending call has to leave the slots to one that is finishing. It need not if that
+    /// has not been polled since this one began, as it may never be while this one is awaited.
+    pub(super) fn must_keep_slots(&self, (holder, number): Call) -> bool {
+        self.wakers(holder, Phase::Finishing, number).next().is_some()
     }
 
-    /// The holder has its slots. Wakes a call that waits for them, or else one that gives them up
-    /// again when it is polled.
-    pub(super) fn wake_next(&self, holder: EntryId, effects: &mut Effects) {
-        let next = self.first(holder, Phase::Finishing).or(self.first(holder, Phase::Pending));
-        effects.extend(next.cloned().map(Effect::WakeReceiver));
+    /// The holder has its slots back. Wakes the calls that wait for them.
+    pub(super) fn wake_finishing(&self, holder: EntryId, effects: &mut Effects) {
+        effects.extend(self.wakers(holder, Phase::Finishing, 0).cloned().map(Effect::WakeReceiver));
+    }
+
+    /// The holder has its slots. Wakes a call that may give them up again when it is polled.
+    pub(super) fn wake_pending(&self, holder: EntryId, effects: &mut Effects) {
+        let newest = self.wakers(holder, Phase::Pending, 0).next_back();
+        effects.extend(newest.cloned().map(Effect::WakeReceiver));
+    }
+
+    fn wakers(
+        &self,
+        holder: EntryId,
+        phase: Phase,
+        from: u64,
+    ) -> impl DoubleEndedIterator<Item = &Waker> {
+        self.calls.range((holder, phase, from)..=(holder, phase, u64::MAX)).map(|(_, waker)| waker)
     }
 }

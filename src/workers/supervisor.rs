@@ -14,6 +14,8 @@ pub(crate) type SetId = Key;
 /// What a worker does next.
 pub(crate) enum Next {
     Run(Job),
+    /// Requeue itself, and look in its slot when it is polled.
+    Yield,
     Idle,
     Exit,
 }

@@ -86,8 +86,11 @@ impl<S: Supervisor> Future for Worker<S> {
                     job.header_mut().timed |= batch.next_job_is_timed();
                     *state = State::Busy(job);
                 }
-                Next::Idle => {
+                next @ (Next::Yield | Next::Idle) => {
                     *state = State::NoJob(Some(id));
+                    if let Next::Yield = next {
+                        cx.waker().wake_by_ref();
+                    }
                     return Poll::Pending;
                 }
                 Next::Exit => return Poll::Ready(()),

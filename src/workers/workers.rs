@@ -37,7 +37,7 @@ struct Entry {
     state: State,
     /// Where it is handed a job.
     slot: Option<Job>,
-    /// While it is busy or idle.
+    /// From when it is polled until it is woken with it.
     waker: Option<Waker>,
     /// While it is idle or notified.
     job_waker: Option<JobWaker>,
@@ -206,13 +206,14 @@ impl Workers {
             State::Idle => return Next::Idle,
             State::Exiting => return self.exit(worker, effects),
             State::Notified => {
-                (entry.state, entry.waker) = (State::Busy, Some(waker.clone()));
+                entry.state = State::Busy;
+                entry.waker.get_or_insert_with(|| waker.clone());
                 set.notified -= 1;
                 (turn.covers, turn.job_waker) = (true, entry.job_waker.take());
             }
             State::Busy => turn.ends |= !set.note_speed(turn.was_quick),
         }
-        let may_defer = set.has_lifo_slots && set.is_covered() && !turn.ends;
+        let may_defer = set.has_lifo_slots && set.is_covered() && set.notified > 0 && !turn.ends;
         let Some(mut job) = granted.or_else(|| entry.slot.take()).or_else(|| set.pop_job()) else {
             set.send_deferred_wakes(effects);
             entry.job_waker = turn.job_waker.take();
@@ -223,12 +224,29 @@ impl Workers {
         } else if !effects.is_empty() {
             set.defer_wakes(effects);
         }
+        if set.has_lifo_slots && set.notified == 0 && !set.run_queue.is_empty() {
+            entry.job_waker = turn.job_waker.take();
+            return self.stay_notified(worker, job, effects);
+        }
         turn.covers &= set.has_backlog();
         turn.has_lifo_slot = set.has_lifo_slots;
         let header = job.header_mut();
         (header.worker, header.covers) = (Some(worker), turn.covers);
         header.timed = set.times_next_job();
         Next::Run(job)
+    }
+
+    /// The last notified worker can't start a job with others behind it: if that job called
+    /// `block_in_place`, the thread that takes over would find no worker to run. So it passes the job
+    /// to another worker, and takes the next one to the back of tokio's queue.
+    #[inline(never)]
+    fn stay_notified(&mut self, worker: WorkerId, job: Job, effects: &mut Effects) -> Next {
+        let entry = &mut self.entries[worker];
+        let (id, set) = (entry.set, &mut self.sets[entry.set]);
+        (entry.state, entry.slot) = (State::Notified, set.pop_job());
+        set.notified += 1;
+        self.hand_off(id, job, effects);
+        Next::Yield
     }
 
     /// A worker that covered the backlog is leaving it, so others have to be on their way.

@@ -268,3 +268,15 @@ fn a_huge_job_runs_and_is_held_once_by_its_caller() {
         assert_counts!(pool, accepted: 3, completed: 3);
     });
 }
+
+#[test]
+fn a_caller_that_will_not_wait_displaces_no_waiter() {
+    paused(async {
+        let pool = Pool::builder(1).max_waiting(1).build().unwrap();
+        let _full = pool.try_reserve().unwrap();
+        let mut waiter = suspended(pool.reserve());
+        let urgent = pool.with_priority(formic::Priority::High).with_max_wait(Duration::ZERO);
+        assert_eq!(urgent.reserve().await.err(), Some(Timeout));
+        assert!(waiter.poll().is_pending());
+    });
+}

@@ -224,3 +224,13 @@ fn taking_and_freeing_a_slot_are_trace_events() {
         );
     });
 }
+
+#[test]
+fn warnings_go_on_beside_a_runtime_that_is_no_longer_driven() {
+    let (pool, parked) = (Pool::builder(2).warn_if_held(SECOND).build().unwrap(), paused_runtime());
+    parked.block_on(pool.run(async {})).unwrap();
+    paused(async {
+        pool.run(sleep(2 * SECOND)).await.unwrap();
+        assert_eq!(warnings().len(), 1);
+    });
+}

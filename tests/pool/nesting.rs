@@ -2,6 +2,7 @@
 
 use formic::SubmitError::{Overload, WouldDeadlock};
 use formic::{JobError, Permit, Pool, Priority, without_slot};
+use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::oneshot;
 use tokio::time::sleep;
@@ -455,5 +456,48 @@ fn jobs_of_two_subpools_that_await_each_others_are_refused_once_nothing_else_run
             jobs.finish([id]).await;
         }
         assert_eq!((first.answer().await, second.answer().await), (Ok(()), Err(WouldDeadlock)));
+    });
+}
+
+#[test]
+fn work_is_stuck_while_work_inside_it_waits_to_have_its_slot_back() {
+    paused(async {
+        let pool = Pool::new(2);
+        let first = pool.run(pool.run(without_slot(sleep(SECOND))));
+        let second = settle().then(|()| pool.run(pool.run(async {})));
+        assert_eq!(tokio::join!(first, second), (Ok(Ok(())), Ok(Err(WouldDeadlock))));
+    });
+}
+
+#[test]
+fn a_wait_that_a_job_takes_over_is_that_jobs() {
+    paused(async {
+        let pool = Pool::new(1);
+        let mut waiter = pool.reserve().boxed();
+        let permit = pool.try_reserve().unwrap();
+        let (send, receive) = oneshot::channel::<BoxFuture<_>>();
+        let mut job = pool.run(async { receive.await.unwrap().await }).boxed();
+        drop((suspended(&mut job), suspended(&mut waiter), permit));
+        assert!(send.send(waiter).is_ok());
+        assert_eq!(job.await.unwrap().err(), Some(WouldDeadlock));
+    });
+}
+
+#[test]
+fn deadlocks_that_one_change_brings_about_in_many_keys_are_all_broken() {
+    const KEYS: usize = 1000;
+    paused(async {
+        let pool = Pool::unbounded();
+        let keyed = pool.keyed(1);
+        for key in (0..KEYS).map(|key| keyed.get(key)) {
+            let own = key.clone();
+            key.try_submit(async move { _ = own.reserve().await }).unwrap();
+        }
+        pool.pause();
+        settle().await;
+        assert_eq!(pool.waiting(), KEYS);
+        pool.resume();
+        pool.wait_idle().await;
+        assert_eq!(pool.stats().rejected, KEYS as u64);
     });
 }

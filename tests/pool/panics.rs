@@ -183,3 +183,15 @@ fn a_panic_in_run_unwinds_into_the_caller_and_frees_the_slot() {
         assert_counts!(pool, accepted: 1, panicked: 1);
     });
 }
+
+#[test]
+fn a_panic_in_a_subscriber() {
+    paused_each(Way::ALL, async |way| {
+        let pool = Pool::builder(1).on_panic(drop).build().unwrap();
+        crate::support::trace::PANICS_ON_TRACE.set(true);
+        for _ in 0..2 {
+            way.call(&pool, Box::pin(async {})).await;
+        }
+        assert_counts!(pool, accepted: 2, completed: 2);
+    });
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 use formic::Pool;
 use futures::FutureExt;
 use tokio::sync::oneshot;
-use tokio::task::yield_now;
+use tokio::task::{block_in_place, yield_now};
 
 use crate::support::*;
 
@@ -328,4 +328,30 @@ fn a_runtime_that_is_no_longer_driven_owes_no_wake() {
         let permits = paused_runtime().block_on(futures::future::join_all(waiters));
         assert_eq!((permits.iter().flatten().count(), pool.running()), (8, 8));
     });
+}
+
+#[test]
+fn more_jobs_than_threads_can_all_block_in_place() {
+    const JOBS: usize = 8;
+    for threads in [1, 2, 4] {
+        let (runtime, pool) = (threaded_runtime(threads), Pool::new(JOBS));
+        // Every thread is held while the jobs arrive, so most of them go to the run queue.
+        let (held, all_inside) =
+            (Arc::new(Barrier::new(threads + 1)), Arc::new(Barrier::new(JOBS)));
+        for held in vec![held.clone(); threads] {
+            runtime.spawn(async move { [held.wait(), held.wait()] });
+        }
+        guarded(|| {
+            runtime.block_on(async {
+                held.wait();
+                for all_inside in vec![all_inside; JOBS] {
+                    let job = async move { _ = block_in_place(|| all_inside.wait()) };
+                    pool.submit(job).await.unwrap();
+                }
+                held.wait();
+                pool.wait_idle().await;
+                assert_eq!(pool.stats().completed, JOBS as u64);
+            });
+        });
+    }
 }

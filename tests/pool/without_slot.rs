@@ -247,3 +247,36 @@ fn a_recursive_job_can_wrap_a_stream_directly() {
         assert_eq!(pool.spawn(count(pool.clone(), 2)).await.unwrap().await.unwrap(), 13);
     });
 }
+
+#[test]
+fn a_finishing_call_that_is_not_polled_keeps_no_slot_from_later_calls() {
+    paused(async {
+        let pool = Pool::new(1);
+        let job = pool.run(async {
+            let mut waits =
+                FuturesUnordered::from_iter([0; 3].map(|_| without_slot(sleep(SECOND))));
+            while waits.next().await.is_some() {
+                without_slot(pool.run(settle())).await.unwrap();
+            }
+        });
+        let rival = async {
+            for _ in 0..5 {
+                pool.run(sleep(2 * SECOND)).await.unwrap();
+            }
+        };
+        tokio::join!(job, rival).0.unwrap();
+        assert_counts!(pool, accepted: 9, completed: 9);
+    });
+}
+
+#[test]
+fn the_job_of_a_split_permit_takes_back_only_what_was_left() {
+    paused(async {
+        let pool = Pool::new(4);
+        let mut permit = pool.with_weight(10).reserve().await.unwrap();
+        drop(permit.split(3));
+        let inner = pool.clone();
+        let job = permit.spawn(without_slot(settle()).map(move |()| inner.running()));
+        assert_eq!(job.unwrap().await.unwrap(), 1);
+    });
+}

@@ -168,3 +168,12 @@ fn is_paused_tells_of_a_pause_at_its_own_level_or_above() {
     child.pause();
     assert_eq!([&root, &child, &grandchild].map(Pool::is_paused), [false, true, true]);
 }
+
+#[test]
+fn a_keyed_is_no_handle_that_could_resume_its_parent() {
+    let pool = Pool::new(1);
+    let keyed = pool.keyed(1);
+    pool.pause();
+    drop(pool);
+    assert!(!keyed.get(1).is_paused());
+}

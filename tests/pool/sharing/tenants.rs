@@ -292,3 +292,19 @@ fn a_banned_key_refuses_its_waiters_and_later_callers() {
         assert_eq!(keyed.get("banned").try_submit(async {}), Err(Closed));
     });
 }
+
+#[test]
+fn waiters_with_and_without_a_bound_leave_nothing_behind_for_later_keys() {
+    paused(async {
+        let pool = Pool::new(1);
+        let _full = pool.try_reserve().unwrap();
+        {
+            let tenant = pool.subpool(4).keyed(4).get("tenant");
+            let user = tenant.keyed(4).max_waiting(10).get("user");
+            drop((suspended(tenant.reserve()), suspended(user.reserve())));
+        }
+        let key = pool.keyed(1).max_waiting(1).get("later");
+        let _waiter = suspended(key.reserve());
+        assert_eq!(key.reserve().await.err(), Some(Overload));
+    });
+}

@@ -22,6 +22,7 @@ pub struct Event {
 }
 
 thread_local! {
+    pub static PANICS_ON_TRACE: Cell<bool> = const { Cell::new(false) };
     static KEEPS_TRACE: Cell<bool> = const { Cell::new(false) };
     static EVENTS: RefCell<Vec<Event>> = RefCell::default();
     static CLOSED_SPANS: RefCell<Vec<&'static str>> = RefCell::default();
@@ -59,6 +60,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
     fn on_event(&self, event: &tracing::Event<'_>, context: Context<'_, S>) {
         let span = context.event_span(event).map(|span| span.name());
         let level = *event.metadata().level();
+        assert!(level != Level::TRACE || !PANICS_ON_TRACE.get(), "boom");
         if level == Level::TRACE && !KEEPS_TRACE.get() {
             return;
         }
