@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::entry::{Position, State};
+use super::lease;
 use super::request::LevelId;
 use super::tree::Tree;
 use crate::util::Key;
@@ -100,6 +101,10 @@ impl DeadlockDetector {
             return None;
         }
         let newest_first = self.by_level.range((id, 0)..=(id, u64::MAX)).rev();
+        let is_withheld = |(_, &request)| lease::withholds_slots(tree, request, id);
+        if tree.leased_levels > 0 && newest_first.clone().any(is_withheld) {
+            return None;
+        }
         let returning = |key: Key| matches!(tree.entries[key].state, State::Returning);
         let requests = newest_first.map(|(_, &request)| request).filter(|&key| !returning(key));
         let is_paused = |request: Key| tree.is_paused(tree.entries[request].request.level);

@@ -29,6 +29,8 @@ pub(super) struct Entry<J> {
     pub(super) rank: Rank,
     pub(super) in_wait_queue: Links,
     pub(super) in_level: Links,
+    /// It is a waiter that could use queue space.
+    pub(super) has_job: bool,
     /// The level at which it waits for queue space, if it does.
     pub(super) wants_space_at: Option<LevelId>,
     pub(super) in_space_queue: Links,
@@ -106,6 +108,7 @@ impl<J> Entry<J> {
             rank: request.priority.into(),
             in_wait_queue: Links::default(),
             in_level: Links::default(),
+            has_job: false,
             wants_space_at: None,
             in_space_queue: Links::default(),
             since: now,

@@ -2,6 +2,9 @@
 
 use std::sync::{Arc, Weak};
 
+use tokio::sync::Notify;
+
+use super::lease::Lease;
 use super::policy::Codel;
 use super::request::LevelId;
 use super::wait_queue::WaitQueue;
@@ -83,6 +86,8 @@ pub(crate) struct Level {
     /// Unlike those, it needs no look after every change.
     pub(super) on_close: Option<Signal>,
     pub(super) codel: Option<Box<Codel>>,
+    /// If other processes share the capacity.
+    pub(super) lease: Option<Box<Lease>>,
     pub(crate) max_waiting: Option<usize>,
     pub(crate) max_queued: Option<usize>,
     pub(super) kind: Kind,
@@ -117,6 +122,7 @@ impl Level {
             own_waiters: 0,
             waiters_in_queue: 0,
             codel: None,
+            lease: None,
             max_queued: None,
             space_used: 0,
             space_queue: WaitQueue::default(),
@@ -130,6 +136,11 @@ impl Level {
         }
     }
 
+    /// A subpool that has no slot until it is leased some. `notify` wakes whoever sees to that.
+    pub(crate) fn leased(capacity: usize, notify: Arc<Notify>) -> Self {
+        Self { lease: Some(Box::new(Lease::new(notify))), ..Self::new(capacity, Kind::Pool) }
+    }
+
     /// A weight is clamped, so that nothing is too heavy to run.
     #[inline]
     pub(super) fn slots_for(&self, weight: usize) -> usize {
@@ -138,7 +149,13 @@ impl Level {
 
     #[inline]
     pub(super) fn fits(&self, weight: usize) -> bool {
-        self.slots_for(weight) <= self.stats.capacity.saturating_sub(self.stats.running)
+        self.slots_for(weight) <= self.free()
+    }
+
+    #[inline]
+    pub(super) fn free(&self) -> usize {
+        let slots = self.lease.as_ref().map_or(self.stats.capacity, |lease| lease.slots);
+        slots.saturating_sub(self.stats.running)
     }
 
     #[inline]
@@ -159,6 +176,7 @@ impl Level {
             || self.stats.waiting > 0
             || self.signals.is_some()
             || self.blocked > 0
+            || self.lease.is_some()
     }
 
     pub(super) fn meets(&self, condition: Condition) -> bool {

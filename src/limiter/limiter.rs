@@ -13,6 +13,7 @@ use super::deadlock::DeadlockDetector;
 use super::entry::{EntryId, Position, State};
 use super::fast_path::{FastPath, Loan};
 use super::holders::{self, Hold};
+use super::lease::{self, Grant, Leases, Usage};
 use super::level::{Anchor, Condition, Kind, Level};
 use super::max_waiting::MaxWaiting;
 use super::policy::{Adaptive, Codel, Feedback, Sample};
@@ -87,6 +88,7 @@ pub(crate) struct Limiter<J> {
     space: QueueSpace,
     waiters: MaxWaiting,
     deadlock: DeadlockDetector,
+    leases: Leases,
     adaptive: Option<Box<Adaptive>>,
     /// A request has found the root full since `adaptive` was last told.
     saturated: bool,
@@ -111,6 +113,7 @@ impl<J> Limiter<J> {
             space: QueueSpace::new(options.queue),
             waiters: MaxWaiting::default(),
             deadlock: DeadlockDetector::default(),
+            leases: Leases::default(),
             times_holds: options.measured || options.tracked || options.adaptive.is_some(),
             caller: None,
             adaptive: options.adaptive.map(Box::new),
@@ -216,10 +219,8 @@ impl<J> Limiter<J> {
             self.refuse(self.waiters.victim(&self.tree, full, request)?, SubmitError::Overload);
         }
         let key = self.insert(request, State::Waiting);
-        self.waiters.count(&mut self.tree, key, true);
-        if has_job && self.space.exists() {
-            self.space.add_waiter(&mut self.tree, key);
-        }
+        self.tree.entries[key].has_job = has_job;
+        self.start_waiting(key);
         self.enter(key);
         Some(key)
     }
@@ -321,6 +322,14 @@ impl<J> Limiter<J> {
         self.tree.give_back(key);
         if self.tree.entries[key].is_waiter() {
             self.stop_waiting(key);
+        }
+    }
+
+    #[inline]
+    fn start_waiting(&mut self, key: Key) {
+        self.waiters.count(&mut self.tree, key, true);
+        if self.space.exists() && self.tree.entries[key].has_job {
+            self.space.add_waiter(&mut self.tree, key);
         }
     }
 
@@ -777,6 +786,7 @@ impl<J> Limiter<J> {
 
     /// Nothing refers to `level` any more: no handle, child or entry.
     pub(crate) fn remove_level(&mut self, level: LevelId) {
+        self.leases.forget(&self.tree, level);
         self.tree.remove_level(level);
     }
 
@@ -797,7 +807,11 @@ impl<J> Limiter<J> {
     /// The most slots that work at `level` can have, given its ancestors.
     #[inline]
     pub(crate) fn reachable_capacity(&self, level: LevelId) -> usize {
-        self.tree.path(level).map(|(_, level)| level.stats.capacity).fold(usize::MAX, usize::min)
+        self.tree.reachable_capacity(level)
+    }
+
+    pub(crate) fn free(&self, level: LevelId) -> usize {
+        self.tree.levels[level].free()
     }
 
     /// The most slots that the root can have until it is next tuned.
@@ -813,7 +827,7 @@ impl<J> Limiter<J> {
 
     pub(crate) fn pause(&mut self, id: LevelId) {
         self.tree.set_paused(id, true);
-        self.tree.recall_all(id);
+        self.tree.recall_down_to(id, 0);
         self.settings_changed(id);
     }
 
@@ -909,6 +923,53 @@ impl<J> Limiter<J> {
         level.signals = signals.iter().any(Option::is_some).then_some(signals);
     }
 
+    // Leased levels.
+
+    pub(crate) fn is_leased(&self, level: LevelId) -> bool {
+        self.tree.levels[level].lease.is_some()
+    }
+
+    /// Whether `expire_leases` has to be called before each change.
+    #[inline]
+    pub(crate) fn holds_leases(&self) -> bool {
+        !self.leases.is_empty()
+    }
+
+    #[inline(never)]
+    pub(crate) fn expire_leases(&mut self, now: Instant) {
+        while let Some(id) = self.leases.first_expired(now) {
+            self.end_lease(id);
+        }
+    }
+
+    pub(crate) fn renew_lease(&mut self, id: LevelId, grant: Grant, now: Instant) {
+        self.leases.set(&mut self.tree, id, Some(grant));
+        self.expire_leases(now);
+    }
+
+    fn end_lease(&mut self, id: LevelId) {
+        self.leases.set(&mut self.tree, id, None);
+        // A waiter can learn of its slots any time later, so it goes back to the front.
+        for key in self.tree.entries_within(id).into_iter().rev() {
+            if let state @ State::Granted = &mut self.tree.entries[key].state {
+                *state = State::Waiting;
+                self.start_waiting(key);
+                self.tree.recall(key, id);
+            }
+        }
+    }
+
+    pub(crate) fn read_usage(&mut self, id: LevelId) -> Usage {
+        self.leases.read(&mut self.tree, id)
+    }
+
+    /// A caller found no room, and could not wait.
+    pub(crate) fn note_no_room(&mut self, request: Request) {
+        if request.level != ROOT {
+            lease::note_refusal(&mut self.tree, request);
+        }
+    }
+
     // What follows from a change.
 
     /// Whether `next_event` may have any.
@@ -944,6 +1005,9 @@ impl<J> Limiter<J> {
                     let level = &self.tree.levels[id];
                     if level.signals.is_some() || level.blocked > 0 {
                         self.settled.push(id);
+                    }
+                    if level.lease.is_some() {
+                        self.events.extend(lease::review(&mut self.tree, id).map(Event::Notify));
                     }
                 }
             }

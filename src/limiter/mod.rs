@@ -10,6 +10,7 @@ mod deadlock;
 mod entry;
 mod fast_path;
 mod holders;
+mod lease;
 mod level;
 #[expect(clippy::module_inception)]
 mod limiter;
@@ -23,6 +24,7 @@ mod wait_queue;
 pub(crate) use self::entry::EntryId;
 pub(crate) use self::fast_path::FastPath;
 pub(crate) use self::holders::Hold;
+pub(crate) use self::lease::{Grant, Usage};
 pub(crate) use self::level::{Anchor, Condition, Kind, Level};
 pub(crate) use self::limiter::{Event, Limiter, Options, Verdict};
 pub(crate) use self::policy::{Adaptive, Codel, Feedback};

@@ -37,6 +37,7 @@ pub(super) struct Tree<J> {
     pub(super) changed: Vec<LevelId>,
     /// How many levels have their own flag set.
     pub(super) paused_levels: usize,
+    pub(super) leased_levels: usize,
     /// For each level, the entries that hold its slots and wait at an ancestor: lowest rank first,
     /// and newest first within that.
     reservations: BTreeMap<(LevelId, Rank, Reverse<u64>), Key>,
@@ -58,6 +59,7 @@ impl<J> Tree<J> {
             overdue: 0,
             changed: Vec::new(),
             paused_levels: 0,
+            leased_levels: 0,
             reservations: BTreeMap::new(),
             dirty: BinaryHeap::new(),
             last_serial: 0,
@@ -67,6 +69,7 @@ impl<J> Tree<J> {
     #[inline]
     pub(super) fn add_level(&mut self, parent: LevelId, level: Level) -> LevelId {
         let depth = self.levels[parent].depth + 1;
+        self.leased_levels += usize::from(level.lease.is_some());
         let id = self.levels.insert(Level { parent: Some(parent), depth, ..level });
         self.levels[parent].children.push_back(id, |id| &self.levels[id].in_parent);
         note_change(&mut self.changed, id, &mut self.levels[id]);
@@ -78,6 +81,7 @@ impl<J> Tree<J> {
         let parent = self.levels[id].parent.expect("the root is never removed");
         self.levels[parent].children.remove(id, |id| &self.levels[id].in_parent);
         self.set_paused(id, false);
+        self.leased_levels -= usize::from(self.levels[id].lease.is_some());
         self.levels.remove(id);
     }
 
@@ -109,6 +113,12 @@ impl<J> Tree<J> {
             visited += 1;
         }
         ids
+    }
+
+    /// The most slots that work at `level` can have, given its ancestors.
+    #[inline]
+    pub(super) fn reachable_capacity(&self, level: LevelId) -> usize {
+        self.path(level).map(|(_, level)| level.stats.capacity).fold(usize::MAX, usize::min)
     }
 
     pub(super) fn is_within(&self, level: LevelId, top: LevelId) -> bool {
@@ -238,7 +248,7 @@ impl<J> Tree<J> {
             let level = &self.levels[id];
             let clear = alone && level.fits(request.weight) && !level.queue.is_ahead_of(rank);
             if !clear || self.is_paused(id) {
-                let may_move = !alone || level.reserved > 0;
+                let may_move = !alone || level.reserved > 0 || level.lease.is_some();
                 self.join(key, id, false);
                 if may_move {
                     self.mark_dirty(id);
@@ -269,6 +279,9 @@ impl<J> Tree<J> {
         level.stats.running += slots;
         note_change(&mut self.changed, id, level);
         entry.set_slots_at(id, slots);
+        if let Some(lease) = &mut level.lease {
+            lease.note_demand(level.stats.running, slots);
+        }
         level.parent
     }
 
@@ -304,14 +317,16 @@ impl<J> Tree<J> {
         }
     }
 
-    /// Sends whoever holds slots of `id` and waits at an ancestor back to the front of its queue.
-    pub(super) fn recall_all(&mut self, id: LevelId) {
-        while let Some(key) = self.lowest_reservation(id) {
+    /// Sends those who hold slots of `id` and wait at an ancestor back to the front of its queue,
+    /// while more than `slots` are in use.
+    pub(super) fn recall_down_to(&mut self, id: LevelId, slots: usize) {
+        while self.levels[id].stats.running > slots {
+            let Some(key) = self.lowest_reservation(id) else { break };
             self.recall(key, id);
         }
     }
 
-    fn recall(&mut self, key: Key, id: LevelId) {
+    pub(super) fn recall(&mut self, key: Key, id: LevelId) {
         self.give_back_from(key, id);
         self.join(key, id, true);
         self.mark_dirty(id);

@@ -54,6 +54,14 @@ impl WaitQueue {
         self.list(self.highest_rank()?).front()
     }
 
+    /// The entries, from the head on.
+    pub(super) fn iter<'a>(
+        &self,
+        links: impl Fn(Key) -> &'a Links + Copy,
+    ) -> impl Iterator<Item = Key> {
+        self.lists.iter().rev().flat_map(move |list| list.iter(links))
+    }
+
     /// The first entry of each rank.
     pub(super) fn heads(&self) -> impl Iterator<Item = Key> {
         self.lists.iter().filter_map(List::front)

@@ -72,10 +72,10 @@ impl Pool {
     }
 
     /// The slots not in use: 0, too, while a pool that has shrunk is still over its capacity.
+    /// On a fleet's subpool, only those that this process holds.
     #[doc(alias = "available_permits")]
     pub fn free(&self) -> usize {
-        let stats = self.stats();
-        stats.capacity.saturating_sub(stats.running)
+        self.scheduler().update(|state, _| state.limiter.free(self.request.level))
     }
 
     /// The callers suspended until they are admitted.
@@ -112,10 +112,15 @@ impl Pool {
     ///
     /// # Errors
     ///
-    /// If `capacity` is 0. To stop granting slots, use [`pause`](Self::pause).
+    /// If `capacity` is 0. To stop granting slots, use [`pause`](Self::pause). Also on a fleet's
+    /// subpool, whose limit is changed with `Fleet::set_limit`.
     #[doc(alias("resize", "add_permits"))]
     pub fn tune(&self, capacity: usize) -> Result<(), ConfigError> {
         ConfigError::check_capacity(capacity)?;
+        if self.scheduler().read(|state| state.limiter.is_leased(self.request.level)) {
+            let rule = "the limit is shared by a fleet; change it with `Fleet::set_limit`";
+            return Err(ConfigError::new("capacity", capacity, rule));
+        }
         self.configure("tuned", Some(capacity), |limiter, level| limiter.tune(level, capacity));
         Ok(())
     }

@@ -5,9 +5,9 @@
 use std::time::Duration;
 
 use super::handle::Pool;
-use crate::ReleaseTimeout;
 use crate::limiter::{Condition, Limiter, ROOT};
 use crate::util::Signal;
+use crate::{ReleaseTimeout, shim};
 
 impl Pool {
     /// Closes the pool and its descendants, and resumes any that are paused. Waiters and later
@@ -77,7 +77,8 @@ impl Pool {
     }
 
     /// [Releases](Self::release) the pool, and waits until every slot is free, those of permits and
-    /// requests too, and every worker has ended. A subpool waits for its slots only.
+    /// requests too, and every worker has ended. A subpool waits for its slots only. What is left of
+    /// `timeout`, up to 1 s, goes to handing a fleet's slots back to its store.
     ///
     /// # Errors
     ///
@@ -93,6 +94,7 @@ impl Pool {
     #[doc(alias("ReleaseTimeout", "drain"))]
     pub async fn release_timeout(&self, timeout: Duration) -> Result<(), ReleaseTimeout> {
         self.release();
+        let began = shim::now();
         let drained = async {
             self.watch(Condition::Drained).await;
             if self.request.level == ROOT {
@@ -101,7 +103,10 @@ impl Pool {
         };
         tokio::time::timeout(timeout, drained)
             .await
-            .map_err(|_| ReleaseTimeout { running: self.running() })
+            .map_err(|_| ReleaseTimeout { running: self.running() })?;
+        let left = timeout.saturating_sub(began.elapsed());
+        self.scheduler().lease_tasks.flush(self.request.level, left).await;
+        Ok(())
     }
 
     /// Aborts the jobs accepted so far. Queued ones leave the queue and the counts at once, and
@@ -144,6 +149,7 @@ impl Pool {
         if drained.is_err() {
             self.abort_all();
             self.watch(Condition::AbortedJobsDropped).await;
+            self.scheduler().lease_tasks.flush(self.request.level, Duration::MAX).await;
         }
         drained
     }

@@ -5,6 +5,8 @@ mod feedback;
 mod fn_pool;
 mod handle;
 mod keyed;
+#[cfg_attr(not(feature = "redis"), expect(dead_code))]
+mod leased;
 mod lifecycle;
 mod node;
 mod permit;
@@ -19,6 +21,8 @@ pub use self::feedback::report_overload;
 pub use self::fn_pool::{FnPool, InvokeError};
 pub use self::handle::Pool;
 pub use self::keyed::Keyed;
+#[cfg(feature = "redis")]
+pub(crate) use self::leased::LeasedLevel;
 pub use self::permit::Permit;
 #[cfg(feature = "tower")]
 pub(crate) use self::slot::Slot;

@@ -23,7 +23,7 @@ pub(super) struct Node {
     handles: AtomicUsize,
     ever_paused: AtomicBool,
     on_drop: Option<OnDrop>,
-    _parent: Option<Arc<Node>>,
+    pub(super) parent: Option<Arc<Node>>,
 }
 
 impl Node {
@@ -55,7 +55,7 @@ impl Node {
             });
             let mut child = Self::new(self.scheduler.clone(), level);
             (child.name, child.depth) = (name.or_else(|| self.name.clone()), self.depth + 1);
-            (child.on_drop, child._parent) = (on_drop, Some(self.clone()));
+            (child.on_drop, child.parent) = (on_drop, Some(self.clone()));
             child
         })
     }
@@ -69,7 +69,7 @@ impl Node {
             handles: AtomicUsize::new(0),
             ever_paused: AtomicBool::new(false),
             on_drop: None,
-            _parent: None,
+            parent: None,
         }
     }
 

@@ -140,6 +140,9 @@ impl Waiter {
                 Verdict::Refused(reason) => Err(reason.into()),
             };
             if let Err(Denied::Refused(reason)) = answer {
+                if let (None, SubmitError::Overload | SubmitError::Timeout) = (waiter, reason) {
+                    state.limiter.note_no_room(request);
+                }
                 self.wait.iter().for_each(|wait| state.limiter.leave(wait.entry));
                 state.count_refusal(request.level, reason);
                 state.wants_fast_path = request.level == ROOT;

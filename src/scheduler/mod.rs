@@ -2,6 +2,7 @@
 
 mod completion;
 pub(crate) mod holder;
+mod lease_tasks;
 mod observers;
 #[expect(clippy::module_inception)]
 mod scheduler;
@@ -9,6 +10,7 @@ mod state;
 mod suspensions;
 
 pub(crate) use self::completion::{Collected, CompletionId, Interest};
+pub(crate) use self::lease_tasks::Drains;
 pub(crate) use self::scheduler::{Options, Scheduler};
 pub(crate) use self::state::{Admitted, Denied, Destination, State};
 pub(crate) use self::suspensions::Call;

@@ -10,6 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::holder;
+use super::lease_tasks::LeaseTasks;
 use super::observers::Watchdog;
 use super::state::{Denied, Destination, State};
 use crate::effect::{Effect, Effects};
@@ -44,6 +45,7 @@ pub(crate) struct Scheduler {
     pub(crate) options: Options,
     pub(crate) panics: PanicSink,
     pub(crate) free_list: FreeList,
+    pub(crate) lease_tasks: LeaseTasks,
     needs_time: bool,
     abort_epoch: Arc<AtomicU64>,
     fast_path: Padded<FastPath>,
@@ -68,6 +70,7 @@ impl Scheduler {
             options,
             panics,
             free_list: FreeList::default(),
+            lease_tasks: LeaseTasks::default(),
             needs_time,
             abort_epoch,
             fast_path: Padded(FastPath::default()),
@@ -97,6 +100,10 @@ impl Scheduler {
         state.limiter.close_fast_path(&self.fast_path.0);
         if let Some(now) = now {
             state.limiter.set_time(now);
+        }
+        // Read under the lock: a lease must not outlast its deadline by the wait for that.
+        if state.limiter.holds_leases() {
+            state.expire_leases(shim::now(), &mut effects);
         }
         let result = change(&mut state, &mut effects);
         state.settle(&mut effects);

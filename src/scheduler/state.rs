@@ -606,6 +606,13 @@ impl State {
         }
     }
 
+    /// Comes before a change, which must find nothing left to give out.
+    #[inline(never)]
+    pub(super) fn expire_leases(&mut self, now: tokio::time::Instant, effects: &mut Effects) {
+        self.limiter.expire_leases(now);
+        self.dispatch(None, effects);
+    }
+
     /// To be called when the root has been tuned, closed or reopened.
     pub(crate) fn review_workers(&mut self, effects: &mut Effects) {
         // Jobs that have just got slots go to idle workers first.
