@@ -36,6 +36,8 @@
 //! | `http` | `middleware::HttpLimitLayer`, for axum, tonic and hyper |
 //! | `tonic` | `NamedService` for that layer's service |
 //! | `metrics` | Gauges, totals and histograms through the `metrics` facade |
+//! | `redis` | `Fleet`, for one limit over many processes, on Redis or Valkey. Needs Rust 1.88. |
+//! | `redis-tls` | TLS to that store, with rustls |
 
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -59,6 +61,8 @@ mod scheduler;
 
 mod pool;
 
+#[cfg(feature = "redis")]
+mod fleet;
 mod join;
 #[cfg(feature = "tower")]
 pub mod middleware;
@@ -67,6 +71,8 @@ pub mod middleware;
 mod model_check;
 
 pub use self::error::{ConfigError, ReleaseTimeout, SubmitError};
+#[cfg(feature = "redis")]
+pub use self::fleet::{Fleet, FleetBuilder, FleetError, FleetErrorKind};
 pub use self::join::{Group, JobError, JobHandle, Map, TryError};
 pub use self::limiter::Priority;
 pub use self::pool::{
@@ -91,6 +97,9 @@ mod manual {
     #[cfg(feature = "http")]
     #[doc = include_str!("../docs/middleware.md")]
     mod middleware {}
+    #[cfg(feature = "redis")]
+    #[doc = include_str!("../docs/fleet.md")]
+    mod fleet {}
     #[cfg(feature = "metrics")]
     #[doc = include_str!("../docs/metrics.md")]
     mod metrics {}

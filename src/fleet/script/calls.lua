@@ -1,0 +1,234 @@
+-- What processes ask of the store: to join, renew or leave, and to set the limit.
+--
+-- The store books for each process the most that it may be using, and grants only what is not
+-- booked. A request has absolute values and a sequence number, so losing or repeating it is harmless.
+
+local UNCONTENDED, CONTENDED, CROWDED = 0, 1, 2
+local NO_WAIT, RECOVERING, UNKNOWN_SERVER = 0, 1, 2
+local TURN_MS_PER_SLOT = 100
+
+-- Leases expire by a clock of the limit's own. It follows the store's, but never goes back, and it
+-- counts little of a silence that ends with a renewal: then the store was away, not the others.
+local function advance_clock(header, is_renewal)
+  local time = store_time()
+  local elapsed = max(time - (header.time or time), 0)
+  if is_renewal then elapsed = min(elapsed, floor(header.lease * 0.3)) end
+  header.time, header.clock = time, (header.clock or 0) + elapsed
+  return header.clock
+end
+
+-- Returns the processes that have not expired, and which of them is in `field`.
+local function expire(processes, field, clock)
+  local live, own = {}, nil
+  for i = 1, #processes do
+    local p = processes[i]
+    if p.expires <= clock then
+      remove(p)
+    else
+      live[#live + 1] = p
+      if p.field == field then own = #live end
+    end
+  end
+  return live, own
+end
+
+-- A store that may have lost data only confirms what processes hold, until any lease that it has
+-- forgotten is over. Returns how much longer that lasts, and why.
+local function recovery(header, lease, connected_for)
+  local server = server_id()
+  if not header.recovery or (server and server ~= header.server) then
+    header.recovery = max(header.recovery or 0, header.clock + lease)
+  end
+  header.server = server or header.server
+  if header.recovery > header.clock then return header.recovery - header.clock, RECOVERING end
+  -- Without an id, only a new connection shows that the server may be another.
+  if not server and connected_for < lease then return lease - connected_for, UNKNOWN_SERVER end
+  return 0, NO_WAIT
+end
+
+-- The stored limit, or else the lowest that a process has declared.
+local function limit_of(header, processes)
+  if (header.limit or 0) > 0 then return header.limit end
+  local limit = math.huge
+  for i = 1, #processes do
+    local p = processes[i]
+    if p.limit < limit then limit = p.limit end
+  end
+  return limit
+end
+
+-- Sets every process's share and target. Returns those that take part, in order, the slots that are
+-- not booked, and whether they are crowded.
+local function plan(processes, limit, clock)
+  local sharing, slots, free = {}, limit, limit
+  for i = 1, #processes do
+    local p = processes[i]
+    free = free - p.booked
+    if p.minimum > limit then p.minimum = limit end
+    if p.fixed then slots = slots - p.booked else sharing[#sharing + 1] = p end
+  end
+  return sharing, free, divide(sharing, max(slots, 0), free, clock)
+end
+
+-- Spare slots move only to a process that has under half of its target, so that a steady load
+-- makes no calls.
+local function is_short(p)
+  return p.grant < p.share or p.grant * 2 < p.target
+end
+
+-- How many slots the processes that are short need, beyond `free`.
+local function shortage(processes, free)
+  local lacking = 0
+  for i = 1, #processes do
+    local p = processes[i]
+    if p.target > p.booked and is_short(p) then lacking = lacking + p.target - p.booked end
+  end
+  return lacking - free
+end
+
+-- Returns a function that tells whether a process has others beside it that get less than they want.
+local function find_contention(processes)
+  local wanting = 0
+  for i = 1, #processes do
+    if processes[i].share < processes[i].demand then wanting = wanting + 1 end
+  end
+  return function(p) return wanting > (p.share < p.demand and 1 or 0) end
+end
+
+-- Recalls slots until they cover the shortage, from the largest grant down.
+local function recall(processes, free, crowded)
+  local lacking = crowded and math.huge or shortage(processes, free)
+  for i = #processes, 1, -1 do
+    local p = processes[i]
+    if lacking <= 0 then break end
+    if p.grant > p.target or (free < 0 and p.grant > 0) then
+      local keep = max(min(p.target, free + p.booked), 0)
+      if p.grant > keep then
+        hint(p, keep)
+        lacking = lacking - (p.grant - keep)
+      end
+    end
+  end
+end
+
+-- Hints as many of those that are short as can be served.
+local function offer(processes, free)
+  for i = 1, #processes do
+    local p = processes[i]
+    if free + p.booked > p.grant and is_short(p) then
+      hint(p)
+      free = max(free - max(p.target - p.booked, 0), min(free, 0))
+    end
+  end
+end
+
+local function send_hints(processes, free, crowded, is_contended)
+  recall(processes, free, crowded)
+  offer(processes, free)
+  -- From now on these have to say when they no longer need their slots.
+  for i = 1, #processes do
+    local p = processes[i]
+    if p.grant > 0 and not p.contended and is_contended(p) then hint(p) end
+  end
+end
+
+-- How soon something changes for `me` that nobody will call about: its turn ends, or a process
+-- expires whose slots it could use.
+local function next_change(me, processes, clock)
+  local at = me.turn > clock and me.turn or me.expires
+  if me.demand > me.grant then
+    for i = 1, #processes do
+      local p = processes[i]
+      if p.expires < at and (p.booked > 0 or p.share > 0) then at = p.expires end
+    end
+  end
+  return at - clock
+end
+
+local function lease_call(call, field, sequence, lease, declared, claimed, running, demand, minimum,
+                          blocked, stored_limit, limit_time, connected_for)
+  local header, all = load()
+  local clock = advance_clock(header, call ~= 'join' and header.lease == lease)
+  local processes, own = expire(all, field, clock)
+  local old = processes[own]
+  if old and old.sequence >= sequence then return nil end
+  if header.lease ~= lease and #processes > 0 then
+    incompatible('other processes use it with a lease of %d ms, and this one has %d ms',
+      header.lease, lease)
+  end
+  header.lease = lease
+  -- Processes remember a stored limit, so that the store can't lose it.
+  if limit_time > (header.limit_time or 0) then
+    header.limit, header.limit_time = stored_limit, limit_time
+  end
+  local wait, why = recovery(header, lease, connected_for)
+  save_header(header)
+
+  if call == 'leave' then
+    if own then remove(table.remove(processes, own)) end
+    if why ~= RECOVERING and #processes > 0 then
+      local sharing, free, crowded = plan(processes, limit_of(header, processes), clock)
+      send_hints(sharing, free, crowded, find_contention(sharing))
+    end
+    return { declared, 0, lease, UNCONTENDED, NO_WAIT, 0, stored_limit, limit_time }
+  end
+
+  local held = max(claimed, running)
+  local me = {
+    field = field, sequence = sequence, expires = clock + lease, limit = declared,
+    grant = claimed, booked = held, demand = demand, minimum = min(max(minimum, 1), demand),
+    blocked = blocked, turn = clock, hinted = false, contended = false,
+    fixed = why == UNKNOWN_SERVER, share = 0, target = 0,
+  }
+  -- It keeps its turn, or its place in line.
+  if old and (old.turn > clock or is_waiting(old)) then me.turn = old.turn end
+  processes[own or #processes + 1] = me
+  local limit = limit_of(header, processes)
+  local sharing, free, crowded = plan(processes, limit, clock)
+
+  local grant = claimed
+  if why == NO_WAIT then
+    grant = (crowded or shortage(sharing, free) > 0) and me.target or max(me.target, claimed)
+  end
+  -- The guarantee rests on this line and on `recovery`. The rest is only about who gets what.
+  me.grant = max(min(grant, free + held), 0)
+  me.booked = max(me.grant, held)
+  if crowded and me.demand > 0 and not is_waiting(me) and me.turn <= clock then
+    me.turn = clock + min(TURN_MS_PER_SLOT * limit, floor(lease / 5))
+  end
+  local deadlocked = blocked > 0 and is_deadlock(processes, limit)
+  -- One refusal is enough, so no other process is told.
+  if deadlocked then me.blocked = 0 end
+  if why ~= RECOVERING then
+    local is_contended = find_contention(sharing)
+    -- It needs no hint, since it is about to be answered.
+    me.contended, me.hinted = is_contended(me), true
+    send_hints(sharing, free + held - me.booked, crowded, is_contended)
+    me.hinted = false
+  end
+  save(me)
+
+  local call_in = min(next_change(me, processes, clock), why == NO_WAIT and lease or wait)
+  local contention = me.contended and (crowded and CROWDED or CONTENDED) or UNCONTENDED
+  return {
+    limit, me.grant, call_in, contention, why, deadlocked and 1 or 0,
+    header.limit or 0, header.limit_time or 0,
+  }
+end
+
+-- 0 removes the stored limit.
+local function set_limit(limit)
+  local header, processes = load()
+  header.limit, header.limit_time = limit, max(store_time(), (header.limit_time or 0) + 1)
+  save_header(header)
+  for _, p in ipairs(processes) do
+    hint(p)
+  end
+end
+
+if ARGV[1] == 'set_limit' then return set_limit(tonumber(ARGV[2])) end
+local numbers = {}
+for i = 3, #ARGV do
+  numbers[i - 2] = tonumber(ARGV[i])
+end
+return lease_call(ARGV[1], PROCESS .. ARGV[2], unpack(numbers))

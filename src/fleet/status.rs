@@ -1,0 +1,94 @@
+//! Reports the state of one lease: an event for each change, and with the feature, gauges.
+
+use super::error::FleetError;
+use super::script::Recovery;
+use crate::scheduler::Options;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Lease {
+    /// It is not wanted, or has only just been asked for.
+    None,
+    Held,
+    Lost,
+}
+
+pub(super) struct Status {
+    pool: Option<String>,
+    subpool: String,
+    #[cfg(feature = "metrics")]
+    has_gauges: bool,
+    lease: Lease,
+    recovery: Option<Recovery>,
+    /// Why the last call failed, if it did.
+    error: Option<FleetError>,
+}
+
+impl Status {
+    pub(super) fn new(pool: &Options, subpool: &str) -> Self {
+        Self {
+            pool: pool.name.clone(),
+            subpool: subpool.to_owned(),
+            #[cfg(feature = "metrics")]
+            has_gauges: pool.metrics,
+            lease: Lease::None,
+            recovery: None,
+            error: None,
+        }
+    }
+
+    pub(super) fn answered(&mut self, recovery: Option<Recovery>) {
+        let (pool, subpool) = (self.pool.as_deref(), &*self.subpool);
+        self.error = None;
+        if std::mem::replace(&mut self.recovery, recovery) == recovery {
+            return;
+        }
+        let why = match recovery {
+            Some(Recovery::DataLost) => "the name is new, or the store may have lost its data",
+            Some(Recovery::UnknownServer) => "the connection is new, and the store refuses INFO",
+            None => return,
+        };
+        tracing::info!(pool, subpool, "no new slots for one lease: {why}");
+    }
+
+    pub(super) fn failed(&mut self, error: FleetError) {
+        let (pool, subpool) = (self.pool.as_deref(), &*self.subpool);
+        let error = tracing::field::display(self.error.insert(error));
+        tracing::debug!(pool, subpool, error, "a call to the store failed");
+    }
+
+    /// `slots` is `None` without a lease, which is no loss if the subpool is `drained`.
+    pub(super) fn update(&mut self, slots: Option<usize>, drained: bool) {
+        let (pool, subpool) = (self.pool.as_deref(), &*self.subpool);
+        let lease = match slots {
+            Some(_) => Lease::Held,
+            None if drained || (self.lease == Lease::None && self.error.is_none()) => Lease::None,
+            None => Lease::Lost,
+        };
+        match (std::mem::replace(&mut self.lease, lease), lease) {
+            (Lease::Lost, Lease::Held) => tracing::info!(pool, subpool, "the lease is back"),
+            (Lease::None | Lease::Held, Lease::Lost) => {
+                let error = self.error.as_ref().map(tracing::field::display);
+                tracing::warn!(pool, subpool, error, "lost the lease: nothing starts without it");
+            }
+            _ => {}
+        }
+        #[cfg(feature = "metrics")]
+        if self.has_gauges {
+            self.set_gauges(slots);
+        }
+    }
+
+    /// They are looked up each time, so a recorder that comes later or drops idle series gets them.
+    #[cfg(feature = "metrics")]
+    fn set_gauges(&self, slots: Option<usize>) {
+        let labels =
+            [("pool", self.pool.clone().unwrap_or_default()), ("subpool", self.subpool.clone())];
+        for (name, about, value) in [
+            ("formic_fleet_granted", "Slots leased to this process", slots.unwrap_or(0)),
+            ("formic_fleet_lease_held", "1 while the lease holds", slots.is_some().into()),
+        ] {
+            metrics::describe_gauge!(name, about);
+            metrics::gauge!(name, &labels).set(value as f64);
+        }
+    }
+}
