@@ -7,11 +7,13 @@ use escargot::CargoBuild;
 use rustix::process::{Pid, Signal, kill_process};
 
 /// Asking for the features of this test binary lets cargo reuse what it has just built.
-const FEATURES: [(&str, bool); 4] = [
+const FEATURES: [(&str, bool); 6] = [
     ("tower", cfg!(feature = "tower")),
     ("http", cfg!(feature = "http")),
     ("tonic", cfg!(feature = "tonic")),
     ("metrics", cfg!(feature = "metrics")),
+    ("redis", cfg!(feature = "redis")),
+    ("redis-tls", cfg!(feature = "redis-tls")),
 ];
 
 /// An up-to-date example binary, which `cargo test --test examples` alone would not build.

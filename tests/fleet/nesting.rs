@@ -1,0 +1,69 @@
+//! Work that awaits its own fleet's subpool. Only a wait that no lease can end is a deadlock.
+
+use formic::{Pool, SubmitError};
+use futures::{StreamExt, join, stream};
+use tokio::sync::Barrier;
+
+use crate::calls::Starved;
+use crate::support::partner::{Partner, load};
+use crate::support::{LONG_LEASE, Limit, RedisServer, soon, until};
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_job_of_the_parent_may_wait_for_a_grant() {
+    let server = RedisServer::start();
+    let (limit, parent) = (Limit::new(&server, LONG_LEASE, 2).await, Pool::new(8));
+    let held = limit.join().await.with_weight(2).reserve().await;
+    let pool = limit.join_under(&parent).await;
+    let free_them = async {
+        until(|| pool.waiting() == 1).await;
+        drop(held);
+    };
+    let (nested, ()) = soon(async { join!(parent.run(pool.run(async {})), free_them) }).await;
+    assert_eq!(nested, Ok(Ok(())));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_job_that_needs_more_than_its_share_gets_it() {
+    let (server, partner) = (RedisServer::start(), Partner::start());
+    let limit = Limit::new(&server, LONG_LEASE, 4).await;
+    let (pool, busy) = (limit.join().await, limit.join().await);
+    let _load = load(&busy, partner.port(), 0, 10);
+    until(|| busy.running() == 4).await;
+
+    let items =
+        async { pool.map(stream::iter(0..3), async |_| {}).all(async |it| it.is_ok()).await };
+    let four_deep = pool.run(async { pool.run(async { pool.run(items).await }).await });
+    assert_eq!(soon(four_deep).await, Ok(Ok(Ok(true))));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_deadlock_in_one_process_is_refused() {
+    let mut starved = Starved::new(2, Pool::builder(8)).await;
+    let pool = starved.pool.clone();
+    let (heavy, key) = (pool.with_weight(2), pool.keyed(1).get(()));
+    for outer in [heavy, key] {
+        let nested = starved.run(outer.run(async { outer.run(async {}).await })).await;
+        assert_eq!(nested, Ok(Err(SubmitError::WouldDeadlock)));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_deadlock_between_processes_is_refused_once() {
+    let server = RedisServer::start();
+    let limit = Limit::new(&server, LONG_LEASE, 2).await;
+    let (one, other, both_hold) = (limit.join().await, limit.join().await, Barrier::new(2));
+    let nest = async |pool: &Pool| {
+        let job = async {
+            both_hold.wait().await;
+            pool.run(async {}).await
+        };
+        pool.run(job).await.unwrap()
+    };
+    let mut results: [_; 2] = soon(async { join!(nest(&one), nest(&other)) }).await.into();
+    results.sort_by_key(Result::is_err);
+    assert_eq!(results, [Ok(()), Err(SubmitError::WouldDeadlock)]);
+}

@@ -1,0 +1,62 @@
+//! Events and metrics.
+
+use formic::Pool;
+use tracing::Level;
+
+use crate::lost_lease::behind_relay;
+use crate::support::{HUNG, NAME, until};
+use crate::trace;
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_new_name_a_loss_and_a_return_are_logged_once_each() {
+    trace::install();
+    let (pool, _relay, mut server) =
+        behind_relay(&Pool::builder(8).name("api").build().unwrap()).await;
+    let mut events = Vec::new();
+    // Returns the events above `debug`, up to the one that begins with `message`.
+    let mut until_logged = async |message: &str| {
+        until(|| {
+            events.extend(trace::take_events());
+            events.iter().any(|event| event.fields["message"].starts_with(message))
+        })
+        .await;
+        events.drain(..).filter(|event| event.level <= Level::INFO).collect::<Vec<_>>()
+    };
+    let first = until_logged("no new slots for one lease: the name is new").await;
+    assert_eq!(first.len(), 1);
+
+    until(|| pool.free() == 2).await;
+    server.kill();
+    let lost = until_logged("lost the lease").await.pop().unwrap();
+    assert_eq!(lost.level, Level::WARN);
+    assert_eq!([&*lost.fields["pool"], &lost.fields["subpool"]], ["api", NAME]);
+    assert!(lost.fields["error"].starts_with("the store"), "{lost:?}");
+    for _ in 0..2 {
+        assert!(until_logged("a call to the store failed").await.is_empty());
+    }
+
+    server.restart();
+    let back = until_logged("the lease is back").await;
+    assert_eq!(back.iter().map(|event| event.level).collect::<Vec<_>>(), [Level::INFO; 2]);
+    pool.shutdown(HUNG).await.unwrap();
+    assert!(until_logged("released").await.is_empty());
+}
+
+#[cfg(feature = "metrics")]
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_recorder_that_comes_later_gets_the_grant_and_the_lease() {
+    let (_pool, relay, _server) =
+        behind_relay(&Pool::builder(8).name("api").build().unwrap()).await;
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let shows = |name, value| {
+        let line = format!("formic_fleet_{name}{{pool=\"api\",subpool=\"{NAME}\"}} {value}\n");
+        recorder.handle().render().contains(&line)
+    };
+    for (is_cut, granted, held) in [(false, 2, 1), (true, 0, 0), (false, 2, 1)] {
+        relay.set_cut(is_cut);
+        until(|| shows("granted", granted) && shows("lease_held", held)).await;
+    }
+}
