@@ -76,6 +76,7 @@ impl Client {
     }
 
     /// The request to send now, if any. It must be answered or have failed before the next call.
+    /// `usage` must have been read no earlier than `now`.
     pub(super) fn poll(&mut self, now: Instant, usage: Usage) -> Option<Request> {
         self.grant = self.grant(now).filter(|_| !usage.drained);
         self.known_until.take_if(|until| *until <= now);

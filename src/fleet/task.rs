@@ -1,12 +1,11 @@
 //! The task that holds one subpool's lease: it joins the client to the store, the clock and the pool.
 
-use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep_until, timeout_at};
+use futures_util::future::select;
+use tokio::time::{Instant, timeout_at};
 
 use super::client::Client;
 use super::error::{FleetError, FleetErrorKind};
@@ -58,14 +57,16 @@ impl Task {
     }
 
     async fn run(mut self) {
+        // Each waits until it is dropped, which is when the store has been told all there is.
         let mut drains = Vec::new();
         loop {
             if let Some(grant) = self.hints.take().and_then(|keep| self.client.on_hint(keep)) {
                 self.level.renew(grant);
             }
+            // The time comes first. If it is past the deadline, nothing starts after the reading.
+            let now = Instant::now();
             let read = self.level.read_usage();
             let usage = read.unwrap_or(Usage { drained: true, ..Usage::default() });
-            let now = Instant::now();
             let request = self.client.poll(now, usage);
             let slots = self.client.grant(now).map(|grant| grant.slots);
             self.report(|status| status.update(slots, usage.drained));
@@ -77,25 +78,13 @@ impl Task {
                 continue;
             }
             drains.clear();
-            let wake_at = self.client.wake_at(now);
-            if read.is_none() && wake_at.is_none() {
-                return;
+            let notified = pin!(self.level.notify.notified());
+            let drain = pin!(self.level.drains.recv_many(&mut drains, usize::MAX));
+            match self.client.wake_at(now) {
+                Some(at) => _ = timeout_at(at, select(notified, drain)).await,
+                None if read.is_some() => _ = select(notified, drain).await,
+                None => return,
             }
-            let mut notified = pin!(self.level.notify.notified());
-            let mut timer = pin!(async {
-                match wake_at {
-                    Some(at) => sleep_until(at).await,
-                    None => pending().await,
-                }
-            });
-            let woken =
-                poll_fn(|cx| match self.level.drains.poll_recv_many(cx, &mut drains, usize::MAX) {
-                    Poll::Pending if notified.as_mut().poll(cx).is_pending() => {
-                        timer.as_mut().poll(cx)
-                    }
-                    _ => Poll::Ready(()),
-                });
-            woken.await;
         }
     }
 

@@ -2,7 +2,7 @@
 
 local KEY, VERSION, PROCESS = KEYS[1], '1', 'process:'
 local NUMBERS = { 'lease', 'time', 'clock', 'recovery', 'limit', 'limit_time' }
--- Every call reads every process, and text takes a third longer.
+-- Every call reads every process, and parsing text would be the slowest part.
 local RECORD = '>dddddddddBBB'
 local KEPT_UNUSED_MS = 7 * 24 * 3600 * 1000
 

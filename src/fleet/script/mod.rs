@@ -12,6 +12,7 @@ pub(super) const SOURCE: &str = concat!(
     "#!lua flags=allow-oom\n",
     include_str!("shares.lua"),
     include_str!("hash.lua"),
+    include_str!("hints.lua"),
     include_str!("calls.lua"),
 );
 

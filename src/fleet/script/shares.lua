@@ -12,7 +12,7 @@ end
 -- With enough to go round, the order is by grant, so that odd slots stay where they are. If not, it
 -- is those whose turn it is, then the waiters by arrival, then those who have had their turn.
 local function put_in_order(processes, crowded, clock)
-  -- Only the ranks are sorted: comparing in Lua would take a quarter of the script's time.
+  -- Only the ranks are sorted: comparing processes in Lua is slow.
   local ranks, by_rank = {}, {}
   for i = 1, #processes do
     local p = processes[i]
