@@ -39,6 +39,8 @@ impl Server {
         })?;
         // With RESP3, hints arrive on the same connection as replies.
         let settings = info.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
+        // `CLIENT SETINFO` would be one more thing that an ACL user has to be allowed.
+        let settings = settings.set_skip_set_lib_name();
         let tcp = TcpSettings::default().set_nodelay(true);
         Ok(Self(info.set_redis_settings(settings).set_tcp_settings(tcp)))
     }

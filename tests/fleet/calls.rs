@@ -46,7 +46,10 @@ impl Starved {
 async fn every_call_that_waits_gets_its_slot_from_the_other_process() {
     let mut starved = Starved::new(2, Pool::builder(8)).await;
     let (pool, (sender, mut ran)) = (starved.pool.clone(), mpsc::unbounded_channel());
-    let report = move |name| ready(sender.send(name).unwrap());
+    let report = move |name| {
+        sender.send(name).unwrap();
+        ready(())
+    };
 
     assert_eq!(starved.run(pool.run(async { 1 })).await, Ok(1));
     starved.run(async { drop(pool.reserve().await.unwrap()) }).await;

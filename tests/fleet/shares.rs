@@ -68,7 +68,7 @@ async fn callers_that_never_wait_get_a_share() {
         permits.len() == 2
     })
     .await;
-    assert_eq!(busy.running(), 4);
+    until(|| busy.running() == 4).await;
 }
 
 #[tokio::test]
