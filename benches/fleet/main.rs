@@ -24,7 +24,7 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 const DELAYS: [(&str, Duration); 2] =
     [("no delay", Duration::ZERO), ("1 ms each way", MILLISECOND)];
 
-/// Runs closed-loop load tests on loopback, with a `redis-server` of its own. It takes about 12 min.
+/// Runs closed-loop load tests on loopback, with a `redis-server` of its own. It takes about 10 min.
 #[derive(Parser)]
 struct Options {
     /// How many times each contender is measured, in turns.

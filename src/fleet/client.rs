@@ -20,7 +20,7 @@ const LINGER: Duration = Duration::from_millis(200);
 /// The same while another process has no slot at all.
 const LINGER_WHEN_CROWDED: Duration = Duration::from_millis(5);
 
-/// How long a queue that is short beside the grant has to stand before more slots are asked for.
+/// How long a queue that is small beside the grant has to stand before more slots are asked for.
 const SECOND_LOOK: Duration = Duration::from_millis(10);
 
 pub(super) struct Client {
@@ -177,7 +177,7 @@ impl Client {
         }
     }
 
-    /// A short queue mostly gets this process's own slots sooner than it could get another's, so it
+    /// A small queue mostly gets this process's own slots sooner than it could get another's, so it
     /// is demand only if it is still there at a second look.
     fn without_brief_queue(&mut self, usage: Usage, now: Instant) -> Usage {
         let (slots, held) = (self.slots(), self.slots().max(usage.running));
@@ -186,8 +186,8 @@ impl Client {
             let ahead = self.second_look.filter(|&at| at > now);
             self.second_look = ahead.or((usage.demand > held).then(|| now + SECOND_LOOK));
         }
-        let is_short = usage.demand <= slots + slots.div_ceil(2) && usage.minimum <= slots;
-        let is_brief = is_short && !has_stood && !usage.has_refused;
+        let is_small = usage.demand <= slots + slots.div_ceil(2) && usage.minimum <= slots;
+        let is_brief = is_small && !has_stood && !usage.has_refused;
         Usage { demand: if is_brief { usage.demand.min(held) } else { usage.demand }, ..usage }
     }
 
