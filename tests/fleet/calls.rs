@@ -8,6 +8,7 @@ use std::time::Duration;
 use formic::{Builder, Permit, Pool, Priority, SubmitError};
 use futures::{StreamExt, TryStreamExt, poll, stream};
 use tokio::sync::{Barrier, mpsc};
+use tokio::task::JoinSet;
 
 use crate::support::{HUNG, LONG_LEASE, Limit, RedisServer, soon, until};
 
@@ -107,6 +108,7 @@ async fn the_pools_own_bounds_apply() {
     let brief = Duration::from_millis(20);
     for (parent, reason) in [
         (Pool::builder(8).max_wait(brief), SubmitError::Timeout),
+        (Pool::builder(8).max_wait(Duration::ZERO), SubmitError::Timeout),
         (Pool::builder(8).codel(brief, brief), SubmitError::Overload),
         (Pool::builder(8).max_waiting(0), SubmitError::Overload),
         (Pool::builder(8).nonblocking(true), SubmitError::Overload),
@@ -114,6 +116,11 @@ async fn the_pools_own_bounds_apply() {
         let mut starved = Starved::new(2, parent).await;
         let pool = starved.pool.clone();
         assert_eq!(soon(pool.run(async {})).await, Err(reason));
+        // The other process stays busy, so a slot comes only if being refused counts as demand.
+        let busy =
+            |other: Pool| async move { while other.run(tokio::task::yield_now()).await.is_ok() {} };
+        let _busy: JoinSet<_> = (0..4).map(|_| busy(starved.other.clone())).collect();
+        until(|| starved.other.waiting() == 4).await;
         starved.held = None;
         soon(async {
             while pool.run(async {}).await.is_err() {
