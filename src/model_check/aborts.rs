@@ -1,7 +1,10 @@
-//! Aborts against jobs that start, suspend and complete.
+//! Aborts, `cancel_queued` and `shutdown` against jobs that start, suspend and complete.
 
 use std::future::pending;
+use std::sync::mpsc;
 use std::time::Duration;
+
+use loom::thread::{self, ThreadId};
 
 use super::harness::{Model, block_on};
 use crate::Pool;
@@ -93,5 +96,109 @@ fn shutdown_returns_only_once_the_aborted_jobs_are_gone() {
             },
         );
         assert_eq!(alive, 0);
+    });
+}
+
+#[test]
+fn shutdown_waits_for_the_jobs_that_another_thread_has_aborted() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        for _ in 0..2 {
+            world.pool.try_submit(world.jobs.after(pending::<()>())).unwrap();
+        }
+        let ((), alive) = world.race(
+            |world| world.pool.abort_all(),
+            || {
+                _ = block_on(world.pool.shutdown(Duration::ZERO));
+                world.jobs.alive()
+            },
+        );
+        assert_eq!(alive, 0);
+    });
+}
+
+#[test]
+fn a_subpools_drain_waits_for_a_queued_job_that_another_thread_has_aborted() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let (subpool, _permit) = (world.pool.subpool(1), world.permit());
+        subpool.try_submit(world.jobs.quick()).unwrap();
+        let ((), alive) = world.race(
+            |world| world.pool.abort_all(),
+            || {
+                block_on(subpool.release_timeout(Duration::MAX)).unwrap();
+                world.jobs.alive()
+            },
+        );
+        assert_eq!((alive, world.jobs.ran()), (0, 0));
+    });
+}
+
+#[test]
+fn a_queued_job_that_is_aborted_as_it_starts_is_dropped_by_a_worker() {
+    /// Sends the thread that drops it.
+    struct DropSite(mpsc::Sender<ThreadId>);
+
+    impl Drop for DropSite {
+        fn drop(&mut self) {
+            self.0.send(thread::current().id()).unwrap();
+        }
+    }
+
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let (permit, (sender, dropped_on)) = (world.permit(), mpsc::channel());
+        let site = DropSite(sender);
+        let handle = world.pool.try_spawn(world.jobs.after(async { drop(site) })).unwrap();
+        let (freed_on, queued) = world.race(
+            move |_| {
+                drop(permit);
+                thread::current().id()
+            },
+            || {
+                handle.abort();
+                world.pool.stats().queued
+            },
+        );
+        assert_eq!(queued, 0);
+        assert!(![freed_on, thread::current().id()].contains(&dropped_on.try_recv().unwrap()));
+        assert_eq!(block_on(handle).is_ok(), world.jobs.ran() == 1);
+    });
+}
+
+#[test]
+fn cancel_queued_counts_exactly_the_jobs_that_never_run() {
+    Model::of(Pool::builder(1).queue(2)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        for _ in 0..2 {
+            world.pool.try_submit(world.jobs.quick()).unwrap();
+        }
+        let ((), cancelled) = world.race(move |_| drop(hold), || world.pool.cancel_queued());
+        assert_eq!(world.jobs.ran(), 3 - cancelled);
+        assert_eq!(world.pool.stats().cancelled, cancelled as u64);
+    });
+}
+
+#[test]
+fn a_closure_that_is_aborted_as_it_gets_its_slot_gives_its_result_or_never_runs() {
+    Model::of(Pool::builder(1).queue(1)).preemptions(2).check(|world| {
+        let (permit, job) = (world.permit(), world.jobs.quick());
+        let handle = block_on(world.pool.spawn_blocking(|| block_on(job))).unwrap();
+        world.race(move |_| drop(permit), || handle.abort());
+        assert_eq!(block_on(handle).is_ok(), world.jobs.ran() == 1);
+    });
+}
+
+#[test]
+fn shutdown_does_not_wait_for_a_closure_that_starts_as_it_is_called() {
+    Model::of(Pool::builder(1).queue(1)).preemptions(2).check(|world| {
+        let (permit, (hold, job)) = (world.permit(), world.jobs.held());
+        let handle = block_on(world.pool.spawn_blocking(|| block_on(job))).unwrap();
+        world.race(
+            move |_| drop(permit),
+            || {
+                block_on(world.pool.shutdown(Duration::ZERO)).unwrap_err();
+                drop(hold);
+            },
+        );
+        assert_eq!(block_on(handle).is_ok(), world.jobs.ran() == 1);
     });
 }

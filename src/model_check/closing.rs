@@ -1,9 +1,9 @@
-//! `release`, `reboot` and drains against submitters, waiters and workers.
+//! `release`, `reboot`, `pause` and drains against submitters, waiters and workers.
 
 use std::time::Duration;
 
 use super::harness::{Model, Suspended, World, block_on};
-use crate::base::shim;
+use crate::shim;
 use crate::{Pool, SubmitError};
 
 /// Drains the pool, and returns the number of jobs that had run by then.
@@ -92,5 +92,36 @@ fn workers_still_expire_after_a_reboot_that_races_release() {
             },
         );
         assert_eq!(world.tasks_after_expiry(), 0);
+    });
+}
+
+#[test]
+fn wait_vacant_after_pause_returns_once_the_last_job_that_had_a_slot_is_gone() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        world.pool.try_submit(world.jobs.quick()).unwrap();
+        let ((), (ran, alive)) = world.race(
+            move |_| drop(hold),
+            || {
+                world.pool.pause();
+                block_on(world.pool.wait_vacant());
+                (world.jobs.ran(), world.jobs.alive())
+            },
+        );
+        assert_eq!(world.jobs.ran(), ran, "a job ran afterwards");
+        assert_eq!((alive, world.pool.stats().queued), (2 - ran, 2 - ran));
+        world.pool.resume();
+    });
+}
+
+#[test]
+fn wait_vacant_returns_when_a_waiter_that_was_given_the_slot_is_dropped() {
+    Model::of(Pool::builder(1)).runtime_threads(0).check(|world| {
+        let permit = world.permit();
+        let waiter = Suspended::new(world.pool.reserve());
+        let vacant = Suspended::new(world.pool.wait_vacant());
+        world.race(move |_| drop(permit), || drop(waiter));
+        vacant.output();
     });
 }

@@ -8,10 +8,15 @@
 
 mod aborts;
 mod closing;
-mod gate;
+mod cover;
+mod deadlocks;
+mod deferred_wakes;
+mod fast_path;
 mod harness;
+mod keys;
+mod lifo_slot;
 mod sharing;
-mod shortcuts;
-mod solo;
+mod streams;
 mod waiters;
+mod without_slot;
 mod workers;

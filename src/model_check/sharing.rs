@@ -1,7 +1,7 @@
-//! Subpools against their parent, and keys against being forgotten.
+//! Subpools against their parent.
 
 use super::harness::{Model, Suspended, block_on};
-use crate::{Pool, SubmitError};
+use crate::{Pool, Priority, SubmitError};
 
 #[test]
 fn a_subpool_and_its_parent_share_the_last_slot() {
@@ -55,33 +55,14 @@ fn aborting_a_subpool_spares_the_parents_next_job() {
 }
 
 #[test]
-fn a_key_got_as_it_is_forgotten_keeps_its_limit() {
-    Model::of(Pool::builder(3)).runtime_threads(0).check(|world| {
-        let keyed = world.pool.keyed(1);
-        let last_handle = keyed.get("key");
-        let theirs = keyed.clone();
-        let (permit, ()) =
-            world.race(move |_| theirs.get("key").try_reserve().unwrap(), || drop(last_handle));
-        assert_eq!(keyed.get("key").try_reserve().err(), Some(SubmitError::Overload));
-        drop(permit);
-        assert!(keyed.is_empty());
-    });
-}
-
-#[test]
-fn a_key_got_as_its_last_job_ends_runs_one_job_at_a_time() {
-    Model::of(Pool::builder(2)).check(|world| {
-        let keyed = world.pool.keyed(1);
-        let (hold, job) = world.jobs.held();
-        keyed.get("key").try_submit(job).unwrap();
-        world.explore(|| {
-            drop(hold);
-            // Contends with the worker, or loom would not try ending the job before `get`.
-            assert!(world.pool.running() <= 1);
-            let sole_holder = async { assert!(keyed.get("key").try_reserve().is_err()) };
-            block_on(keyed.get("key").run(world.jobs.after(sole_holder))).unwrap();
-        });
-        assert_eq!((world.jobs.ran(), world.jobs.peak()), (2, 1));
-        assert!(keyed.is_empty());
+fn a_slot_freed_as_an_urgent_caller_arrives_goes_to_exactly_one_waiter() {
+    Model::of(Pool::builder(1)).runtime_threads(0).check(|world| {
+        let subpool = world.pool.subpool(1);
+        let (permit, urgent) = (world.permit(), subpool.with_priority(Priority::High));
+        let early = Suspended::new(subpool.reserve());
+        let ((), late) = world.race(move |_| drop(permit), || Suspended::new(urgent.reserve()));
+        assert_ne!(early.is_woken(), late.is_woken());
+        let order = if early.is_woken() { [early, late] } else { [late, early] };
+        order.into_iter().for_each(|waiter| drop(waiter.output().unwrap()));
     });
 }

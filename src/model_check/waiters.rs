@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use super::harness::{Meeting, Model, Suspended, block_on};
+use super::harness::{Model, Suspended, block_on};
 use crate::{Pool, SubmitError};
 
 #[test]
@@ -31,13 +31,12 @@ fn a_cancelled_submit_never_runs_and_passes_a_workers_slot_on() {
 }
 
 #[test]
-fn a_newcomer_that_passes_a_waiter_does_not_strand_it() {
+fn no_newcomer_takes_a_freed_slot_from_a_waiter() {
     Model::of(Pool::builder(1)).runtime_threads(0).check(|world| {
         let permit = world.permit();
         let waiter = Suspended::new(world.pool.reserve());
         let ((), newcomer) = world.race(move |_| drop(permit), || world.pool.try_reserve());
-        assert_ne!(newcomer.is_ok(), waiter.is_woken(), "exactly one of them has the slot");
-        drop(newcomer);
+        assert_eq!(newcomer.err(), Some(SubmitError::Overload));
         drop(waiter.output().unwrap());
     });
 }
@@ -57,13 +56,14 @@ fn slots_that_come_free_together_reach_as_many_waiters() {
 }
 
 #[test]
-fn a_worker_keeps_waking_waiters_until_all_its_slots_are_taken() {
+fn every_slot_of_a_heavy_job_goes_to_a_waiter() {
     Model::of(Pool::builder(2)).check(|world| {
         let (hold, job) = world.jobs.held();
         world.pool.with_weight(2).try_submit(job).unwrap();
         let waiters = [(); 2].map(|()| Suspended::new(world.pool.reserve()));
         let ((), newcomer) = world.race(move |_| drop(hold), || world.pool.try_reserve());
-        assert_eq!(waiters.each_ref().map(Suspended::is_woken), [true, newcomer.is_err()]);
+        assert_eq!(newcomer.err(), Some(SubmitError::Overload));
+        assert_eq!(waiters.each_ref().map(Suspended::is_woken), [true; 2]);
     });
 }
 
@@ -79,7 +79,7 @@ fn tune_up_and_a_completion_each_serve_a_waiter() {
 }
 
 #[test]
-fn no_slot_is_granted_after_tune_down_until_there_is_room() {
+fn no_slot_is_granted_after_tune_down_until_one_is_free() {
     Model::of(Pool::builder(2)).check(|world| {
         let permit = world.permit();
         let (hold, job) = world.jobs.held();
@@ -99,7 +99,7 @@ fn no_slot_is_granted_after_tune_down_until_there_is_room() {
 }
 
 #[test]
-fn a_freed_slot_makes_room_in_the_queue_and_order_is_kept() {
+fn a_freed_slot_makes_queue_space_and_order_is_kept() {
     Model::of(Pool::builder(1).queue(1)).check(|world| {
         let permit = world.permit();
         let (order, seen) = mpsc::channel();
@@ -116,7 +116,7 @@ fn a_freed_slot_makes_room_in_the_queue_and_order_is_kept() {
 }
 
 #[test]
-fn a_cancelled_waiter_passes_its_room_in_the_queue_on() {
+fn a_cancelled_waiter_passes_its_queue_space_on() {
     Model::of(Pool::builder(1).queue(1)).check(|world| {
         let permit = world.permit();
         let (hold, job) = world.jobs.held();
@@ -129,23 +129,5 @@ fn a_cancelled_waiter_passes_its_room_in_the_queue_on() {
         drop(hold);
         world.runtime.quiesce();
         assert_eq!((world.jobs.ran(), world.jobs.peak()), (2, 1));
-    });
-}
-
-#[test]
-fn of_two_nested_waits_exactly_one_would_deadlock() {
-    Model::of(Pool::builder(2)).runtime_threads(0).check(|world| {
-        let both_inside = Meeting::of(2);
-        let nest = move |pool: &Pool| {
-            let outer = async {
-                both_inside.attend();
-                pool.run(async {}).await
-            };
-            block_on(pool.run(outer)).unwrap()
-        };
-        let theirs = nest.clone();
-        let (there, here) = world.race(move |world| theirs(&world.pool), || nest(&world.pool));
-        assert_ne!(there, here);
-        assert_eq!(there.and(here), Err(SubmitError::WouldDeadlock));
     });
 }

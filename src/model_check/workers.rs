@@ -1,9 +1,9 @@
-//! The hand-off of jobs against workers that go idle, expire, block or lose their runtime.
+//! The hand-off of jobs against workers that go idle, expire or lose their runtime.
 
 use std::time::Duration;
 
-use super::harness::{Meeting, Model, Suspended, block_on};
-use crate::base::shim;
+use super::harness::{Model, Suspended, block_on};
+use crate::shim;
 use crate::{Pool, SubmitError};
 
 const EXPIRY: Duration = Duration::from_secs(1);
@@ -17,7 +17,7 @@ fn a_job_submitted_as_the_worker_goes_idle_runs() {
             }
         });
         assert_eq!(world.jobs.ran(), 2);
-        assert_eq!(world.pool.stats().workers, 1);
+        assert_eq!(world.pool.stats().idle_workers, 1);
     });
 }
 
@@ -47,27 +47,16 @@ fn a_job_submitted_at_the_reapers_tick_runs() {
 }
 
 #[test]
-fn a_suspended_job_does_not_hold_up_the_next() {
-    Model::of(Pool::builder(2)).check(|world| {
-        let (_hold, job) = world.jobs.held();
+fn a_worker_that_goes_idle_as_the_reaper_ends_still_expires() {
+    Model::of(Pool::builder(2).expiry(EXPIRY)).runtime_threads(2).preemptions(2).check(|world| {
+        let (hold, job) = world.jobs.held();
+        world.pool.try_submit(job).unwrap();
+        world.warm_up();
         world.explore(|| {
-            world.pool.try_submit(job).unwrap();
-            world.pool.try_submit(world.jobs.quick()).unwrap();
+            shim::advance_clock(EXPIRY);
+            drop(hold);
         });
-        assert_eq!(world.jobs.ran(), 1);
-    });
-}
-
-#[test]
-fn a_job_that_blocks_its_thread_does_not_hold_up_the_next() {
-    Model::of(Pool::builder(2)).runtime_threads(2).preemptions(2).check(|world| {
-        let meeting = Meeting::of(2);
-        world.explore(|| {
-            for _ in 0..2 {
-                world.pool.try_submit(world.jobs.blocking(&meeting)).unwrap();
-            }
-        });
-        assert_eq!(world.jobs.ran(), 2);
+        assert_eq!(world.tasks_after_expiry(), 0);
     });
 }
 

@@ -8,36 +8,36 @@ use loom::sync::Condvar;
 use loom::thread::{self, ThreadId};
 use tokio_test::task::{self, Spawn};
 
-use crate::base::shim::Mutex;
+use crate::shim::Mutex;
 
 /// Unlike loom's own, it never polls without a wake, which would hide a lost one. A wake that never
 /// comes is reported by loom as a deadlock.
 pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
     let owner = thread::current().id();
-    let bell = Arc::new(Bell { owner, rung: Mutex::new(false), ringing: Condvar::new() });
-    let waker = Waker::from(bell.clone());
+    let parker = Arc::new(Parker { owner, woken: Mutex::new(false), wakeup: Condvar::new() });
+    let waker = Waker::from(parker.clone());
     let mut future = pin!(future);
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return output;
         }
-        let mut rung = bell.rung.lock();
-        while !std::mem::take(&mut *rung) {
-            rung = bell.ringing.wait(rung).unwrap();
+        let mut woken = parker.woken.lock();
+        while !std::mem::take(&mut *woken) {
+            woken = parker.wakeup.wait(woken).unwrap();
         }
     }
 }
 
-struct Bell {
+struct Parker {
     owner: ThreadId,
-    rung: Mutex<bool>,
-    ringing: Condvar,
+    woken: Mutex<bool>,
+    wakeup: Condvar,
 }
 
-impl Wake for Bell {
+impl Wake for Parker {
     fn wake(self: Arc<Self>) {
-        *self.rung.lock() = true;
-        self.ringing.notify_one();
+        *self.woken.lock() = true;
+        self.wakeup.notify_one();
         // A future that wakes itself is spinning, and loom has to be told to run the others.
         if thread::current().id() == self.owner {
             thread::yield_now();
@@ -69,16 +69,16 @@ impl<F: Future> Suspended<F> {
     }
 }
 
-/// Blocks threads until enough of them have come. Clones share the meeting.
+/// Blocks threads until enough of them have come. Clones share the count.
 #[derive(Clone)]
-pub(crate) struct Meeting(Arc<(Mutex<usize>, Condvar)>);
+pub(crate) struct Barrier(Arc<(Mutex<usize>, Condvar)>);
 
-impl Meeting {
-    pub(crate) fn of(threads: usize) -> Self {
+impl Barrier {
+    pub(crate) fn new(threads: usize) -> Self {
         Self(Arc::new((Mutex::new(threads), Condvar::new())))
     }
 
-    pub(crate) fn attend(&self) {
+    pub(crate) fn wait(&self) {
         let (absent, arrival) = &*self.0;
         let mut absent = absent.lock();
         *absent -= 1;

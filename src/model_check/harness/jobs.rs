@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::oneshot;
 
-use super::Meeting;
+use super::Barrier;
 
 #[derive(Default)]
 pub(crate) struct Jobs(Arc<Record>);
@@ -32,10 +32,10 @@ impl Jobs {
         (hold, self.after(async { _ = let_go.await }))
     }
 
-    /// A job that keeps its thread until the others have come to `meeting`.
-    pub(crate) fn blocking(&self, meeting: &Meeting) -> impl Future<Output = ()> + use<> {
-        let meeting = meeting.clone();
-        self.after(async move { meeting.attend() })
+    /// A job that keeps its thread until the others have come to `barrier`.
+    pub(crate) fn blocking(&self, barrier: &Barrier) -> impl Future<Output = ()> + use<> {
+        let barrier = barrier.clone();
+        self.after(async move { barrier.wait() })
     }
 
     /// A job that ends when `work` does.

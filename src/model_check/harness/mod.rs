@@ -8,9 +8,9 @@ use std::time::Duration;
 
 use loom::thread;
 
-pub(super) use self::callers::{Meeting, Suspended, block_on};
+pub(super) use self::callers::{Barrier, Suspended, block_on};
 pub(super) use self::jobs::Jobs;
-use crate::base::shim::{self, Runtime};
+use crate::shim::{self, Flavor, Runtime};
 use crate::{Builder, Permit, Pool};
 
 /// Longer than any timer that a model sets.
@@ -18,18 +18,22 @@ const LONG_AFTER: Duration = Duration::from_secs(60);
 
 pub(super) struct Model {
     pool: Builder,
-    threads: usize,
+    flavor: Flavor,
     preemptions: usize,
 }
 
 impl Model {
-    /// A model of `pool`, on a runtime with one thread.
+    /// A model of `pool`, on a multi-thread runtime that has one thread.
     pub(super) fn of(pool: Builder) -> Self {
-        Self { pool, threads: 1, preemptions: 3 }
+        Self { pool, flavor: Flavor::MultiThread(1), preemptions: 3 }
     }
 
     pub(super) fn runtime_threads(self, threads: usize) -> Self {
-        Self { threads, ..self }
+        Self { flavor: Flavor::MultiThread(threads), ..self }
+    }
+
+    pub(super) fn current_thread(self) -> Self {
+        Self { flavor: Flavor::CurrentThread, ..self }
     }
 
     pub(super) fn preemptions(self, preemptions: usize) -> Self {
@@ -49,7 +53,7 @@ impl Model {
         loom.max_branches = 40_000;
         loom.expect_explicit_explore = true;
         loom.check(move || {
-            let runtime = Runtime::start(self.threads);
+            let runtime = Runtime::start(self.flavor);
             let pool = self.pool.clone().build().unwrap();
             let world = Rc::new(World { pool, jobs: Jobs::default(), runtime });
             scenario(&world);
@@ -102,9 +106,29 @@ impl World {
         self.runtime.quiesce();
     }
 
+    /// Leaves `workers` idle after a run of quick jobs. Only then does a worker go straight on from
+    /// one job to the next.
+    pub(super) fn warm_up_for_batches(&self, workers: usize) {
+        let hold = |_| {
+            let (hold, job) = Jobs::default().held();
+            self.pool.try_submit(job).unwrap();
+            hold
+        };
+        let holds: Vec<_> = (0..workers).map(hold).collect();
+        self.runtime.quiesce();
+        drop(holds);
+        self.runtime.quiesce();
+        self.warm_up();
+        assert_eq!(self.pool.stats().idle_workers, workers);
+    }
+
     /// Lets every timer fire, and returns the number of tasks that remain.
     pub(super) fn tasks_after_expiry(&self) -> usize {
-        shim::advance_clock(LONG_AFTER);
+        // A worker ends at the second tick after it went idle.
+        for _ in 0..2 {
+            shim::advance_clock(LONG_AFTER);
+            self.runtime.quiesce();
+        }
         self.runtime.quiesce()
     }
 

@@ -1,19 +1,17 @@
 //! The primitives under loom, which switches threads at every lock and atomic operation.
 //!
-//! All of loom's threads share one real thread. It can't see `Arc`, `OnceLock`, `Notify` or
-//! `CancellationToken`, so a switch while one of those holds a real lock would hang. None runs our
-//! code under its lock, except to clone or drop a waker, so wakers here are plain `Arc`s.
+//! All of loom's threads share one real thread. It can't see `Arc` or `Notify`, so a switch while
+//! a `Notify` holds its real lock would hang. That lock covers none of our code, except to clone or
+//! drop a waker, so wakers here are plain `Arc`s.
 
 mod runtime;
-mod thread;
 mod time;
 
 pub(crate) use loom::sync::MutexGuard;
 pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-pub(crate) use self::runtime::{Runtime, RuntimeId, TaskId, current_task};
-pub(crate) use self::thread::{sleep_thread, spawn_thread};
-pub(crate) use self::time::{Stopwatch, advance_clock, now, sleep_until};
+pub(crate) use self::runtime::{Flavor, Runtime, RuntimeId};
+pub(crate) use self::time::{Stopwatch, advance_clock, interval, now};
 
 /// loom's own macro does not parse `const` blocks, but takes one as a ready-made expression.
 macro_rules! const_thread_local {

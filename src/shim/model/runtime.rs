@@ -17,28 +17,31 @@ use loom::thread;
 use super::{Mutex, MutexGuard};
 
 /// Room for the pool's own frames, in words.
-pub(super) const STACK: usize = 16 * 1024;
+const STACK: usize = 16 * 1024;
 
 pub(crate) type RuntimeId = usize;
-pub(crate) type TaskId = usize;
+type TaskId = usize;
 
 type Body = Pin<Box<dyn Future<Output = ()> + Send>>;
 
 loom::thread_local! {
     static ENTERED: RefCell<Option<Runtime>> = RefCell::default();
-    /// The index of this thread in its runtime, and the task that it is polling.
-    static POLLING: Cell<Option<(usize, TaskId)>> = Cell::default();
+    /// The index of this thread in its runtime, while it polls a task.
+    static POLLING: Cell<Option<usize>> = Cell::default();
 }
 
-pub(crate) fn current_task() -> Option<TaskId> {
-    POLLING.with(Cell::get).map(|(_, task)| task)
+#[derive(Clone, Copy)]
+pub(crate) enum Flavor {
+    /// One thread, which has no LIFO slot.
+    CurrentThread,
+    MultiThread(usize),
 }
 
 #[derive(Clone)]
 pub(crate) struct Runtime(Arc<Shared>);
 
 struct Shared {
-    threads: usize,
+    flavor: Flavor,
     state: Mutex<State>,
     has_work: Condvar,
     is_quiet: Condvar,
@@ -51,9 +54,8 @@ struct State {
     queue: VecDeque<TaskId>,
     /// By thread.
     lifo_slots: BTreeMap<usize, TaskId>,
-    /// Plain threads that tasks have spawned, and those of them that are awake.
-    threads_spawned: usize,
-    threads_awake: usize,
+    /// Blocking closures that have not returned.
+    closures: usize,
     shut_down: bool,
 }
 
@@ -65,8 +67,7 @@ struct Task {
 
 impl State {
     fn is_quiet(&self) -> bool {
-        self.threads_awake == 0
-            && self.tasks.values().all(|task| task.body.is_some() && !task.woken)
+        self.closures == 0 && self.tasks.values().all(|task| task.body.is_some() && !task.woken)
     }
 }
 
@@ -80,8 +81,15 @@ impl Runtime {
         Arc::as_ptr(&self.0).addr()
     }
 
-    pub(crate) fn is_single_threaded(&self) -> bool {
-        self.0.threads == 1
+    pub(crate) fn threads(&self) -> usize {
+        match self.0.flavor {
+            Flavor::CurrentThread => 1,
+            Flavor::MultiThread(threads) => threads,
+        }
+    }
+
+    pub(crate) fn is_current_thread(&self) -> bool {
+        matches!(self.0.flavor, Flavor::CurrentThread)
     }
 
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
@@ -96,8 +104,21 @@ impl Runtime {
         self.schedule(state, id);
     }
 
-    pub(crate) fn spawn_blocking(&self, _: impl FnOnce()) {
-        panic!("the model has no blocking threads")
+    /// Each closure gets a thread of its own, and loom allows five threads in all.
+    pub(crate) fn spawn_blocking(&self, work: impl FnOnce() + Send + 'static) {
+        let mut state = self.0.state.lock();
+        if state.shut_down {
+            drop(state);
+            return drop(work);
+        }
+        state.closures += 1;
+        drop(state);
+        self.spawn_thread(|runtime| {
+            work();
+            let mut state = runtime.0.state.lock();
+            state.closures -= 1;
+            runtime.announce_if_quiet(&state);
+        });
     }
 }
 
@@ -110,34 +131,24 @@ impl From<tokio::runtime::Handle> for Runtime {
 /// What the models use.
 impl Runtime {
     /// Starts a runtime, and makes it the calling thread's.
-    pub(crate) fn start(threads: usize) -> Self {
+    pub(crate) fn start(flavor: Flavor) -> Self {
         let (has_work, is_quiet) = (Condvar::new(), Condvar::new());
         let runtime =
-            Self(Arc::new(Shared { threads, state: Mutex::default(), has_work, is_quiet }));
-        for index in 0..threads {
-            let runtime = runtime.clone();
-            thread::Builder::new().stack_size(STACK).spawn(move || runtime.work(index)).unwrap();
+            Self(Arc::new(Shared { flavor, state: Mutex::default(), has_work, is_quiet }));
+        for index in 0..runtime.threads() {
+            runtime.spawn_thread(move |runtime| runtime.work(index));
         }
         runtime.enter();
         runtime
     }
 
-    /// Waits until every task and spawned thread is asleep, and returns how many tasks there are.
+    /// Waits until no task or closure is left to run, and returns how many tasks there are.
     pub(crate) fn quiesce(&self) -> usize {
         let mut state = self.0.state.lock();
         while !state.is_quiet() {
             state = self.0.is_quiet.wait(state).unwrap();
         }
         state.tasks.len()
-    }
-
-    /// The number of tasks spawned so far.
-    pub(crate) fn spawned(&self) -> usize {
-        self.0.state.lock().spawned
-    }
-
-    pub(crate) fn threads_spawned(&self) -> usize {
-        self.0.state.lock().threads_spawned
     }
 
     /// Drops the tasks. One that is being polled is dropped by its thread afterwards.
@@ -152,18 +163,16 @@ impl Runtime {
         drop(unpolled);
     }
 
-    pub(super) fn thread_starts(&self) {
-        self.0.state.lock().threads_spawned += 1;
-        self.thread_wakes();
+    fn spawn_thread(&self, work: impl FnOnce(&Self) + Send + 'static) {
+        let runtime = self.clone();
+        let thread = move || {
+            runtime.enter();
+            work(&runtime);
+        };
+        thread::Builder::new().stack_size(STACK).spawn(thread).unwrap();
     }
 
-    pub(super) fn thread_wakes(&self) {
-        self.0.state.lock().threads_awake += 1;
-    }
-
-    pub(super) fn thread_rests(&self) {
-        let mut state = self.0.state.lock();
-        state.threads_awake -= 1;
+    fn announce_if_quiet(&self, state: &State) {
         if state.is_quiet() {
             self.0.is_quiet.notify_all();
         }
@@ -179,8 +188,8 @@ impl Runtime {
             return;
         }
         let stealable = match POLLING.with(Cell::get) {
-            Some((thread, _)) => state.lifo_slots.insert(thread, id),
-            None => Some(id),
+            Some(thread) if !self.is_current_thread() => state.lifo_slots.insert(thread, id),
+            _ => Some(id),
         };
         if let Some(id) = stealable {
             state.queue.push_back(id);
@@ -189,7 +198,6 @@ impl Runtime {
     }
 
     fn work(&self, thread: usize) {
-        self.enter();
         let mut state = self.0.state.lock();
         while !state.shut_down {
             state = match state.lifo_slots.remove(&thread).or_else(|| state.queue.pop_front()) {
@@ -210,7 +218,7 @@ impl Runtime {
         drop(state);
 
         let waker = Waker::from(Arc::new(TaskWaker(self.clone(), id)));
-        POLLING.with(|polling| polling.set(Some((thread, id))));
+        POLLING.with(|polling| polling.set(Some(thread)));
         body.take_if(|body| body.as_mut().poll(&mut Context::from_waker(&waker)).is_ready());
         POLLING.with(Cell::take);
 
@@ -228,9 +236,7 @@ impl Runtime {
                 self.0.has_work.notify_one();
             }
         }
-        if state.is_quiet() {
-            self.0.is_quiet.notify_all();
-        }
+        self.announce_if_quiet(&state);
         state
     }
 }

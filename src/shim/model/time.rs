@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
+use std::ops::Add;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::time::Instant;
 // Those of the real thread, and so shared by all of loom's.
 std::thread_local! {
     static NOW: Cell<Instant> = Cell::new(Instant::now());
-    static SLEEPERS: RefCell<Vec<(Instant, Waker)>> = RefCell::default();
+    static TIMERS: RefCell<Vec<(Instant, Waker)>> = RefCell::default();
 }
 
 pub(crate) fn now() -> Instant {
@@ -21,26 +22,36 @@ pub(crate) fn now() -> Instant {
 pub(crate) fn advance_clock(by: Duration) {
     NOW.set(now() + by);
     let (due, later): (Vec<_>, _) =
-        SLEEPERS.take().into_iter().partition(|(deadline, _)| *deadline <= now());
-    SLEEPERS.set(later);
-    due.into_iter().for_each(|(_, sleeper)| sleeper.wake());
+        TIMERS.take().into_iter().partition(|(deadline, _)| *deadline <= now());
+    TIMERS.set(later);
+    due.into_iter().for_each(|(_, waker)| waker.wake());
 }
 
-pub(super) fn set_alarm(deadline: Instant, sleeper: Waker) {
-    SLEEPERS.with_borrow_mut(|sleepers| sleepers.push((deadline, sleeper)));
+/// Ticks at once, and then never sooner than `period` after the last tick.
+pub(crate) fn interval(period: Duration) -> Interval {
+    Interval { next: now(), period }
 }
 
-pub(crate) fn sleep_until(deadline: Instant) -> impl Future<Output = ()> {
-    poll_fn(move |cx| {
-        if deadline <= now() {
-            return Poll::Ready(());
-        }
-        set_alarm(deadline, cx.waker().clone());
-        Poll::Pending
-    })
+pub(crate) struct Interval {
+    next: Instant,
+    period: Duration,
 }
 
-#[derive(Clone, Copy)]
+impl Interval {
+    pub(crate) fn tick(&mut self) -> impl Future<Output = ()> {
+        poll_fn(|cx| {
+            if now() < self.next {
+                TIMERS.with_borrow_mut(|timers| timers.push((self.next, cx.waker().clone())));
+                return Poll::Pending;
+            }
+            self.next = now() + self.period;
+            Poll::Ready(())
+        })
+    }
+}
+
+/// It reads the same clock, so a job is quick unless it moves that.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) struct Stopwatch(Instant);
 
 impl Stopwatch {
@@ -50,5 +61,13 @@ impl Stopwatch {
 
     pub(crate) fn elapsed(&self) -> Duration {
         now() - self.0
+    }
+}
+
+impl Add<Duration> for Stopwatch {
+    type Output = Self;
+
+    fn add(self, time: Duration) -> Self {
+        Self(self.0 + time)
     }
 }

@@ -1,11 +1,11 @@
-//! The lock-free gate against itself and against the ledger.
+//! The lock-free fast path against itself and against the limiter, which opens and closes it.
 
 use std::rc::Rc;
 
 use loom::cell::UnsafeCell;
 
-use super::harness::{Model, block_on};
-use crate::{Pool, Priority};
+use super::harness::{Model, World, block_on};
+use crate::{Pool, SubmitError};
 
 /// Data with no lock but the pool's one slot. loom fails any two uses that are not ordered.
 #[derive(Clone, Default)]
@@ -22,6 +22,11 @@ impl Guarded {
     }
 }
 
+/// The fast path opens once a caller could have used it.
+fn open_fast_path(world: &World) {
+    drop(world.permit());
+}
+
 fn one_slot() -> Model {
     Model::of(Pool::builder(1)).runtime_threads(0)
 }
@@ -29,6 +34,7 @@ fn one_slot() -> Model {
 #[test]
 fn a_slot_orders_its_holders() {
     one_slot().check(|world| {
+        open_fast_path(world);
         let data = Guarded::default();
         let theirs = data.clone();
         let (there, here) = world.race(
@@ -38,27 +44,28 @@ fn a_slot_orders_its_holders() {
         let granted = [there, here].as_flattened().iter().filter(|got| **got).count() as u64;
         let stats = world.pool.stats();
         assert!(there[0] || here[0], "both were refused by an empty pool");
-        assert_eq!((stats.completed, stats.rejected), (granted, 4 - granted));
+        assert_eq!((stats.completed, stats.rejected), (1 + granted, 4 - granted));
     });
 }
 
 #[test]
-fn the_gate_and_the_ledger_never_both_grant_the_last_slot() {
+fn the_fast_path_and_the_limiter_never_both_grant_the_last_slot() {
     one_slot().check(|world| {
+        open_fast_path(world);
         let data = Guarded::default();
         let theirs = data.clone();
-        let through_ledger = world.pool.with_priority(Priority::High);
+        let through_limiter = world.pool.subpool(1);
         let (there, here) = world.race(
             move |world| theirs.try_use(&world.pool),
-            // The second claim opens the gate again, with a new allowance.
-            || [data.try_use(&through_ledger), data.try_use(&world.pool)],
+            // The limiter closes the fast path, and opens it again with what is left.
+            || [data.try_use(&through_limiter), data.try_use(&world.pool)],
         );
         assert!(there || here[0], "both were refused by an empty pool");
     });
 }
 
 #[test]
-fn a_taker_cannot_use_an_allowance_that_has_been_withdrawn() {
+fn the_fast_path_grants_no_slot_that_tune_has_taken_away() {
     Model::of(Pool::builder(2)).runtime_threads(0).check(|world| {
         let _first = world.permit();
         let (second, running) = world.race(
@@ -97,5 +104,60 @@ fn a_slot_freed_as_wait_idle_begins_ends_it() {
             },
         );
         assert_eq!(running, 0);
+    });
+}
+
+#[test]
+fn the_fast_path_grants_no_slot_after_pause() {
+    one_slot().check(|world| {
+        open_fast_path(world);
+        let (permit, running) = world.race(
+            |world| world.pool.try_reserve(),
+            || {
+                world.pool.pause();
+                world.pool.running()
+            },
+        );
+        assert_eq!(running, usize::from(permit.is_ok()));
+        world.pool.resume();
+    });
+}
+
+#[test]
+fn a_full_pool_that_has_been_released_answers_closed() {
+    one_slot().check(|world| {
+        let _permit = world.permit();
+        let (racing, later) = world.race(
+            |world| world.pool.try_reserve().err(),
+            || {
+                world.pool.release();
+                world.pool.try_reserve().err()
+            },
+        );
+        assert!(matches!(racing, Some(SubmitError::Overload | SubmitError::Closed)));
+        assert_eq!((later, world.pool.stats().rejected), (Some(SubmitError::Closed), 2));
+    });
+}
+
+#[test]
+fn a_slot_freed_as_a_job_is_queued_starts_it() {
+    Model::of(Pool::builder(1).queue(1)).check(|world| {
+        world.warm_up();
+        let permit = world.permit();
+        world.race(move |_| drop(permit), || world.pool.try_submit(world.jobs.quick()).unwrap());
+        assert_eq!(world.jobs.ran(), 1);
+    });
+}
+
+#[test]
+fn a_slot_from_the_fast_path_can_become_a_job_as_another_is_taken() {
+    Model::of(Pool::builder(2)).preemptions(2).check(|world| {
+        world.warm_up();
+        open_fast_path(world);
+        let permit = world.permit();
+        let (second, ()) =
+            world.race(|world| world.permit(), || permit.submit(world.jobs.quick()).unwrap());
+        assert_eq!((world.jobs.ran(), world.pool.running()), (1, 1));
+        drop(second);
     });
 }
