@@ -1,6 +1,6 @@
 //! The lock-free fast path against itself and against the limiter, which opens and closes it.
 
-use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use loom::cell::UnsafeCell;
 
@@ -8,8 +8,9 @@ use super::harness::{Model, World, block_on};
 use crate::{Pool, SubmitError};
 
 /// Data with no lock but the pool's one slot. loom fails any two uses that are not ordered.
+/// It does not see the mutex, which only makes this `Sync`.
 #[derive(Clone, Default)]
-struct Guarded(Rc<UnsafeCell<()>>);
+struct Guarded(Arc<Mutex<UnsafeCell<()>>>);
 
 impl Guarded {
     /// Returns whether there was a slot.
@@ -18,7 +19,7 @@ impl Guarded {
     }
 
     fn touch(&self) {
-        self.0.with_mut(|_| {});
+        self.0.lock().unwrap().with_mut(|_| {});
     }
 }
 

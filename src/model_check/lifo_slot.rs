@@ -37,7 +37,10 @@ fn wake_and_block<T>(world: &World, wake: impl FnOnce() + Send + 'static, racing
 
 /// A job that ends in its first poll, and leaves its waker behind.
 fn leaves_its_waker(sender: mpsc::Sender<Waker>) -> impl Future<Output = ()> {
-    poll_fn(move |cx| Poll::Ready(sender.send(cx.waker().clone()).unwrap()))
+    poll_fn(move |cx| {
+        sender.send(cx.waker().clone()).unwrap();
+        Poll::Ready(())
+    })
 }
 
 #[test]

@@ -3,10 +3,8 @@
 mod callers;
 mod jobs;
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
-
-use loom::thread;
 
 pub(super) use self::callers::{Barrier, Suspended, block_on};
 pub(super) use self::jobs::Jobs;
@@ -41,7 +39,7 @@ impl Model {
     }
 
     /// Runs `scenario` once for each interleaving of its [race](World::race).
-    pub(super) fn check(self, scenario: fn(&Rc<World>)) {
+    pub(super) fn check(self, scenario: fn(&Arc<World>)) {
         // Drains take their deadline from tokio. Nobody drives its timers, so only zero expires.
         let timers =
             tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
@@ -53,11 +51,15 @@ impl Model {
         loom.max_branches = 40_000;
         loom.expect_explicit_explore = true;
         loom.check(move || {
-            let runtime = Runtime::start(self.flavor);
-            let pool = self.pool.clone().build().unwrap();
-            let world = Rc::new(World { pool, jobs: Jobs::default(), runtime });
-            scenario(&world);
-            Rc::into_inner(world).expect("the race is over").audit();
+            let (pool, flavor) = (self.pool.clone(), self.flavor);
+            let run = move || {
+                let runtime = Runtime::start(flavor);
+                let world =
+                    Arc::new(World { pool: pool.build().unwrap(), jobs: Jobs::default(), runtime });
+                scenario(&world);
+                Arc::into_inner(world).expect("the race is over").audit();
+            };
+            shim::spawn_thread(run).join().unwrap();
         });
     }
 }
@@ -83,14 +85,14 @@ impl World {
     ///
     /// loom starts with `here` first, and reorders only what it sees contend. It can't see an
     /// `Arc`, so a last reference that is meant to be raced has to be dropped `here`.
-    pub(super) fn race<A: 'static, B>(
-        self: &Rc<Self>,
-        there: impl FnOnce(&Self) -> A + 'static,
+    pub(super) fn race<A: Send + 'static, B>(
+        self: &Arc<Self>,
+        there: impl FnOnce(&Self) -> A + Send + 'static,
         here: impl FnOnce() -> B,
     ) -> (A, B) {
         self.explore(|| {
             let world = self.clone();
-            let there = thread::spawn(move || there(&world));
+            let there = shim::spawn_thread(move || there(&world));
             let here = here();
             (there.join().unwrap(), here)
         })

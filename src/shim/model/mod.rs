@@ -9,6 +9,7 @@ mod time;
 
 pub(crate) use loom::sync::MutexGuard;
 pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use loom::thread::{Builder, JoinHandle};
 
 pub(crate) use self::runtime::{Flavor, Runtime, RuntimeId};
 pub(crate) use self::time::{Stopwatch, advance_clock, interval, now};
@@ -20,6 +21,14 @@ macro_rules! const_thread_local {
     };
 }
 pub(crate) use const_thread_local as thread_local;
+
+/// loom's default stack is too small for the pool's frames. It allows five threads in all.
+pub(crate) fn spawn_thread<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    const WORDS: usize = 16 * 1024;
+    Builder::new().stack_size(WORDS).spawn(work).unwrap()
+}
 
 #[derive(Default)]
 pub(crate) struct Mutex<T>(loom::sync::Mutex<T>);

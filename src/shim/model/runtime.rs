@@ -12,12 +12,8 @@ use std::sync::Arc;
 use std::task::{Context, Wake, Waker};
 
 use loom::sync::Condvar;
-use loom::thread;
 
-use super::{Mutex, MutexGuard};
-
-/// Room for the pool's own frames, in words.
-const STACK: usize = 16 * 1024;
+use super::{Mutex, MutexGuard, spawn_thread};
 
 pub(crate) type RuntimeId = usize;
 type TaskId = usize;
@@ -104,7 +100,7 @@ impl Runtime {
         self.schedule(state, id);
     }
 
-    /// Each closure gets a thread of its own, and loom allows five threads in all.
+    /// Each closure gets a thread of its own.
     pub(crate) fn spawn_blocking(&self, work: impl FnOnce() + Send + 'static) {
         let mut state = self.0.state.lock();
         if state.shut_down {
@@ -165,11 +161,10 @@ impl Runtime {
 
     fn spawn_thread(&self, work: impl FnOnce(&Self) + Send + 'static) {
         let runtime = self.clone();
-        let thread = move || {
+        spawn_thread(move || {
             runtime.enter();
             work(&runtime);
-        };
-        thread::Builder::new().stack_size(STACK).spawn(thread).unwrap();
+        });
     }
 
     fn announce_if_quiet(&self, state: &State) {
