@@ -26,9 +26,9 @@ use tokio::runtime::{Builder, Handle};
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-use self::invariants::Headcount;
+use self::invariants::WorkerCount;
 use self::rig::{Rig, duration};
-use self::script::{Batch, Script, Step, TICK};
+use self::script::{Batch, Id, Script, Step, TICK};
 use self::spec::Oracle;
 
 proptest! {
@@ -44,13 +44,13 @@ proptest! {
     #[test]
     fn a_pool_that_rests_between_steps_does_as_the_model(script in generate::predictable()) {
         play(&script, async |rig| {
-            let (mut oracle, mut headcount) = (Oracle::new(&script.setup), Headcount::default());
-            for (id, &step) in script.steps.iter().enumerate() {
+            let (mut oracle, mut workers) = (Oracle::new(&script.setup), WorkerCount::default());
+            for (id, step) in script.numbered_steps() {
                 let Some(step) = rig.take(id, step) else { continue };
                 rest_after(step).await;
                 let view = rig.view();
-                oracle.check(id, step, rig.journal.now(), &view);
-                headcount.check(&script.setup, rig, step, &view);
+                oracle.check(id, step, &rig.journal, &view);
+                workers.check(&script.setup, rig, step, &view);
             }
         });
     }
@@ -61,12 +61,12 @@ proptest! {
         gaps in vec(select(GAPS), 1..12),
     ) {
         play(&script, async |rig| {
-            for ((id, &step), &gap) in script.steps.iter().enumerate().zip(gaps.iter().cycle()) {
+            for ((id, step), &gap) in script.numbered_steps().zip(gaps.iter().cycle()) {
                 rig.take(id, step);
                 match gap {
                     Gap::None => {}
                     Gap::Yield => yield_now().await,
-                    Gap::Look => invariants::check_bounds(&script, &rig.view()),
+                    Gap::Look => invariants::check_bounds(&script, &rig.journal, &rig.view()),
                     Gap::Rest => {
                         rest_after(step).await;
                         invariants::check_at_rest(rig, &rig.view());
@@ -109,12 +109,16 @@ fn play(script: &Script, take_steps: impl AsyncFnOnce(&mut Rig)) {
         invariants::check_at_rest(&rig, &rig.view());
         rig.unblock();
         rest().await;
-        for batch in [Batch::Group, Batch::Map, Batch::MapUnordered] {
-            rig.take(script.steps.len(), Step::Collect(batch));
+        for batch in [Batch::Group].into_iter().chain(Batch::STREAMS) {
+            rig.take(Id::MAX, Step::Collect(batch));
         }
         let view = rig.view();
-        invariants::check_bounds(script, &view);
+        invariants::check_bounds(script, &rig.journal, &view);
         invariants::check_the_end(script, &rig.journal, &view);
+
+        rig.forget_keys();
+        rest().await;
+        assert_eq!(rig.view().keys, [], "idle keys outlive `forget`");
 
         drop(rig);
         rest().await;

@@ -5,7 +5,7 @@ use std::{fmt, iter};
 
 use formic::Priority;
 
-/// A call is named after the number of the step that made it.
+/// A job is named after the step that made it. A step that makes several takes as many numbers.
 pub type Id = usize;
 /// An index into [`Setup::levels`].
 pub type LevelId = usize;
@@ -29,10 +29,20 @@ pub struct Script {
     pub steps: Vec<Step>,
 }
 
+impl Script {
+    pub fn numbered_steps(&self) -> impl Iterator<Item = (Id, Step)> {
+        self.steps.iter().scan(0, |next, &step| {
+            let id = *next;
+            *next += step.call().map_or(1, |call| call.way.jobs());
+            Some((id, step))
+        })
+    }
+}
+
 impl fmt::Debug for Script {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{:?}", self.setup)?;
-        self.steps.iter().enumerate().try_for_each(|(id, step)| writeln!(f, "{id:4}: {step:?}"))
+        self.numbered_steps().try_for_each(|(id, step)| writeln!(f, "{id:4}: {step:?}"))
     }
 }
 
@@ -42,6 +52,8 @@ pub struct Setup {
     pub levels: Vec<Limit>,
     /// The level that the group and the streams belong to. It is never a key.
     pub batch_level: LevelId,
+    /// That of the streams.
+    pub lookahead: Option<usize>,
     pub queue: usize,
     pub nonblocking: bool,
     pub max_wait: Option<Millis>,
@@ -57,6 +69,8 @@ pub struct Limit {
     pub parent: Option<LevelId>,
     pub capacity: usize,
     pub max_waiting: Option<usize>,
+    /// From `Keyed::queue`.
+    pub max_queued: Option<usize>,
     pub is_key: bool,
 }
 
@@ -77,6 +91,13 @@ pub enum Step {
     Call(Call),
     /// A running job makes the call, and awaits its answer.
     Nest(Id, Call),
+    /// The same, inside `without_slot`.
+    NestWithoutSlot(Id, Call),
+    /// Running work awaits its next command inside `without_slot`.
+    GiveUpSlot(Id),
+    /// Such a command, with no other effect.
+    TakeSlotBack(Id),
+    ReportOverload(Id),
     /// The work ends as soon as it is running.
     Finish(Id),
     Panic(Id),
@@ -84,6 +105,8 @@ pub enum Step {
     Cancel(Id),
     /// Turns a permit into a job, by `Way::Submit` or `Way::Spawn`.
     Redeem(Id, Way),
+    /// Splits this many slots off a permit.
+    Split(Id, usize),
     /// Takes the results that are ready.
     Collect(Batch),
     /// Drops a batch, and begins a new one.
@@ -92,6 +115,8 @@ pub enum Step {
     /// The handle is kept afterwards, even that of a key.
     Control(LevelId, Control),
     /// Drops the kept handle of a key.
+    DropHandle(LevelId),
+    /// `Keyed::forget`.
     Forget(LevelId),
     Sleep(Millis),
 }
@@ -121,9 +146,11 @@ pub enum Way {
     Run,
     Reserve,
     TryReserve,
-    /// `try_for_each`, over one item.
-    ForEach,
+    /// `try_for_each`, over this many items. They are fewer than any look-ahead.
+    ForEach(usize),
     Into(Batch),
+    /// `Group::try_spawn`.
+    TryIntoGroup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -131,6 +158,8 @@ pub enum Batch {
     Group,
     Map,
     MapUnordered,
+    /// The closure returns at once.
+    MapBlocking,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -141,6 +170,7 @@ pub enum Control {
     Release,
     Reboot,
     AbortAll,
+    CancelQueued,
     Watch(Watch),
 }
 
@@ -148,9 +178,27 @@ pub enum Control {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Watch {
     Idle,
+    Vacant,
     Closed,
     ReleaseTimeout,
     Shutdown,
+}
+
+impl Step {
+    pub fn call(self) -> Option<Call> {
+        match self {
+            Self::Call(call) | Self::Nest(_, call) | Self::NestWithoutSlot(_, call) => Some(call),
+            _ => None,
+        }
+    }
+}
+
+impl Batch {
+    pub const STREAMS: [Self; 3] = [Self::Map, Self::MapUnordered, Self::MapBlocking];
+
+    pub fn is_ordered(self) -> bool {
+        matches!(self, Self::Map | Self::MapBlocking)
+    }
 }
 
 impl Call {
@@ -169,11 +217,29 @@ impl Way {
         !self.is_permit() && self != Self::Run
     }
 
+    pub fn jobs(self) -> usize {
+        if let Self::ForEach(items) = self { items } else { 1 }
+    }
+
+    pub fn batch(self) -> Option<Batch> {
+        match self {
+            Self::Into(batch) => Some(batch),
+            Self::TryIntoGroup => Some(Batch::Group),
+            _ => None,
+        }
+    }
+
+    /// The stream that it offers an item to.
+    pub fn stream(self) -> Option<Batch> {
+        self.batch().filter(|&batch| batch != Batch::Group)
+    }
+
     pub fn is_streamed(self) -> bool {
-        matches!(self, Self::ForEach | Self::Into(Batch::Map | Batch::MapUnordered))
+        matches!(self, Self::ForEach(_)) || self.stream().is_some()
     }
 
     pub fn may_wait(self) -> bool {
-        !matches!(self, Self::TrySubmit | Self::TryInvoke | Self::TrySpawn | Self::TryReserve)
+        use Way::*;
+        !matches!(self, TrySubmit | TryInvoke | TrySpawn | TryReserve | TryIntoGroup)
     }
 }

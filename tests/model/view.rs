@@ -2,7 +2,7 @@
 
 use formic::SubmitError;
 
-use crate::script::{Id, Millis};
+use crate::script::{Id, LevelId, Millis};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
@@ -13,7 +13,7 @@ pub enum Outcome {
     Refused(SubmitError),
 }
 
-/// Each can happen to a call at most once.
+/// Each happens to a call at most once. Only a permit is answered again, if its job is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Event {
     Answered(Result<(), SubmitError>),
@@ -26,6 +26,8 @@ pub enum Event {
     PanicHandled,
     /// A watch has returned. The error holds the slots still in use.
     Returned(Result<(), usize>),
+    /// What `cancel_queued` has returned.
+    Counted(usize),
 }
 
 impl Event {
@@ -34,31 +36,20 @@ impl Event {
             Self::Answered(_) => 0,
             Self::Started => 1,
             Self::Dropped => 2,
-            Self::Delivered(_) | Self::PanicHandled | Self::Returned(_) => 3,
+            Self::Delivered(_) | Self::PanicHandled | Self::Returned(_) | Self::Counted(_) => 3,
         }
     }
 }
 
-/// The events of one step, with as much of their order as the pool answers for.
+/// The events of one step, sorted by call and not by time.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Trace {
-    /// By call, and not by time.
     pub events: Vec<(Id, Event, Millis)>,
-    /// The callers that were let in, in order.
-    admitted: Vec<Id>,
-    /// The jobs of earlier steps that started, in order. Those that were waiters are not among
-    /// them: they start whenever their callers are next polled.
-    dequeued: Vec<Id>,
 }
 
 impl Trace {
     pub fn record(&mut self, id: Id, event: Event, at: Millis) {
-        match event {
-            Event::Answered(Ok(())) => self.admitted.push(id),
-            Event::Started if !self.admitted.contains(&id) => self.dequeued.push(id),
-            _ => {}
-        }
-        let place = self.events.partition_point(|(i, e, _)| (*i, e.stage()) < (id, event.stage()));
+        let place = self.events.partition_point(|(i, e, _)| (*i, e.stage()) <= (id, event.stage()));
         self.events.insert(place, (id, event, at));
     }
 }
@@ -95,6 +86,6 @@ impl Figures {
 pub struct View {
     pub trace: Trace,
     pub levels: Vec<Figures>,
-    pub known_keys: usize,
+    pub keys: Vec<LevelId>,
     pub busy_workers: usize,
 }

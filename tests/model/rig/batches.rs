@@ -1,20 +1,20 @@
-//! A group and two streams, which only move when a step has them do so.
+//! A group and three streams, which only move when a step has them do so.
 
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 
-use formic::{Group, JobError, Pool, SubmitError};
+use formic::{Group, JobError, Map, MapBlocking, Pool, SubmitError};
 use futures::stream::{self, LocalBoxStream};
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
 use tokio::task::unconstrained;
 
 use super::calls::outcome_of;
+use super::job::TestJob;
 use super::journal::Journal;
-use super::puppet::Puppet;
-use crate::script::{Batch, Id};
+use crate::script::{Batch, Id, Way};
 use crate::view::{Event, Outcome};
 
 /// The calls that a batch took in, by their index.
@@ -45,10 +45,13 @@ impl GroupRig {
         Self { group: pool.group(), members: Members::default() }
     }
 
-    pub async fn spawn_on(&mut self, pool: Pool, puppet: Puppet) {
-        let caller = puppet.caller.clone();
-        let accepted = caller.answered(self.group.spawn_on(puppet.perform(), &pool).await);
-        self.members.0.extend(accepted.map(|()| caller.id));
+    pub async fn spawn_on(&mut self, pool: Pool, job: TestJob) {
+        let caller = job.caller.clone();
+        let answer = match job.call.way {
+            Way::TryIntoGroup => self.group.try_spawn(job.perform()),
+            _ => self.group.spawn_on(job.perform(), &pool).await,
+        };
+        self.members.0.extend(caller.answered(answer).map(|()| caller.id));
     }
 
     pub fn collect(&mut self, journal: &Journal) {
@@ -61,43 +64,61 @@ impl GroupRig {
 pub struct StreamRig {
     kind: Batch,
     pool: Pool,
-    on_offer: Rc<Cell<Option<Puppet>>>,
+    lookahead: Option<usize>,
+    on_offer: Rc<Cell<Option<TestJob>>>,
     results: LocalBoxStream<'static, Result<Id, JobError>>,
     members: Members,
     last_taken: Option<Id>,
 }
 
 impl StreamRig {
-    pub fn new(kind: Batch, pool: Pool) -> Self {
+    pub fn new(kind: Batch, pool: Pool, lookahead: Option<usize>) -> Self {
         let on_offer = Rc::new(Cell::new(None));
         let source = on_offer.clone();
         let items =
             stream::poll_fn(move |_| source.take().map_or(Poll::Pending, |i| Some(i).into()));
+        let chosen = lookahead.into_iter();
         let results = match kind {
-            Batch::Map => pool.map(items, Puppet::perform).boxed_local(),
-            _ => pool.map_unordered(items, Puppet::perform).boxed_local(),
+            Batch::MapBlocking => {
+                let results = pool.map_blocking(items, TestJob::return_at_once);
+                chosen.fold(results, MapBlocking::lookahead).boxed_local()
+            }
+            Batch::Map => {
+                chosen.fold(pool.map(items, TestJob::perform), Map::lookahead).boxed_local()
+            }
+            _ => chosen
+                .fold(pool.map_unordered(items, TestJob::perform), Map::lookahead)
+                .boxed_local(),
         };
-        Self { kind, pool, on_offer, results, members: Members::default(), last_taken: None }
+        Self {
+            kind,
+            pool,
+            lookahead,
+            on_offer,
+            results,
+            members: Members::default(),
+            last_taken: None,
+        }
     }
 
     pub fn renew(&mut self) {
-        *self = Self::new(self.kind, self.pool.clone());
+        *self = Self::new(self.kind, self.pool.clone(), self.lookahead);
     }
 
-    /// The puppet is dropped if the stream does not pull it now.
-    pub fn offer(&mut self, puppet: Puppet) {
-        let caller = puppet.caller.clone();
+    /// The job is dropped if the stream does not pull it now.
+    pub fn offer(&mut self, job: TestJob) {
+        let caller = job.caller.clone();
         let (id, journal) = (caller.id, &caller.journal);
         self.collect(journal);
         let on_offer = self.on_offer.clone();
-        on_offer.set(Some(puppet));
+        on_offer.set(Some(job));
         self.members.0.push(id);
         self.collect(journal);
         if on_offer.take().is_some() {
             self.members.0.pop();
         } else {
-            // A refusal is only yielded in its turn, but its job is dropped at once.
-            let refused = journal.has_seen(id, Event::Dropped);
+            // A refusal is only yielded in its turn, and is checked then.
+            let refused = self.pool.is_closed();
             caller.answered(if refused { Err(SubmitError::Closed) } else { Ok(()) });
         }
     }
@@ -106,7 +127,10 @@ impl StreamRig {
         while let Some(next) = unconstrained(self.results.next()).now_or_never() {
             let Some(result) = next else { return self.renew() };
             let taken = Some(self.members.deliver(result, journal));
-            assert!(self.kind != Batch::Map || taken > self.last_taken, "`map` is out of order");
+            assert!(
+                !self.kind.is_ordered() || taken > self.last_taken,
+                "the stream is out of order"
+            );
             self.last_taken = taken;
         }
     }

@@ -6,38 +6,32 @@ use std::task::Poll;
 
 use formic::{InvokeError, JobError, JobHandle, Permit, Pool, SubmitError, TryError};
 use futures::{FutureExt, poll};
+use tokio::task::unconstrained;
 
-use super::puppet::{Caller, Order, Puppet};
+use super::job::{Caller, Command, TestJob};
 use crate::script::{Id, Way};
-use crate::view::Outcome;
+use crate::view::{Event, Outcome};
 
 /// Returns once the call does. Whatever it gives is looked after by a task of its own.
-pub async fn make(pool: Pool, puppet: Puppet) {
-    let caller = puppet.caller.clone();
-    let job = |puppet: Puppet| puppet.perform().map(drop);
+pub async fn make(pool: Pool, job: TestJob) {
+    let caller = job.caller.clone();
+    let detached = |job: TestJob| job.perform().map(drop);
     let with_handle = |answer| _ = caller.answered(answer).map(|job| follow(job, caller.clone()));
     let invoked =
         |answer: Result<_, InvokeError<_>>| _ = caller.answered(answer.map_err(Into::into));
-    match puppet.call.way {
-        Way::Submit => _ = caller.answered(pool.submit(job(puppet)).await),
-        Way::TrySubmit => _ = caller.answered(pool.try_submit(job(puppet))),
-        Way::Invoke => invoked(pool.with_fn(job).invoke(puppet).await),
-        Way::TryInvoke => invoked(pool.with_fn(job).try_invoke(puppet)),
-        Way::Spawn => with_handle(pool.spawn(puppet.perform()).await),
-        Way::TrySpawn => with_handle(pool.try_spawn(puppet.perform())),
-        Way::Detach => _ = caller.answered(pool.spawn(puppet.perform()).await),
-        Way::SpawnBlocking => {
-            let work = move || {
-                puppet.start();
-                puppet.caller.id
-            };
-            with_handle(pool.spawn_blocking(work).await);
-        }
-        Way::Reserve => keep(pool.reserve().await, puppet),
-        Way::TryReserve => keep(pool.try_reserve(), puppet),
-        Way::Run => run(&pool, puppet, &caller).await,
-        Way::ForEach => for_each(&pool, puppet, &caller).await,
-        Way::Into(_) => unreachable!("a batch makes its own calls"),
+    match job.call.way {
+        Way::Submit => _ = caller.answered(pool.submit(detached(job)).await),
+        Way::TrySubmit => _ = caller.answered(pool.try_submit(detached(job))),
+        Way::Invoke => invoked(pool.with_fn(detached).invoke(job).await),
+        Way::TryInvoke => invoked(pool.with_fn(detached).try_invoke(job)),
+        Way::Spawn => with_handle(pool.spawn(job.perform()).await),
+        Way::TrySpawn => with_handle(pool.try_spawn(job.perform())),
+        Way::Detach => _ = caller.answered(pool.spawn(job.perform()).await),
+        Way::SpawnBlocking => with_handle(pool.spawn_blocking(|| job.return_at_once()).await),
+        Way::Reserve => keep(pool.reserve().await, job),
+        Way::TryReserve => keep(pool.try_reserve(), job),
+        Way::Run => run(&pool, job, &caller).await,
+        Way::ForEach(_) | Way::Into(_) | Way::TryIntoGroup => unreachable!("it takes several jobs"),
     }
 }
 
@@ -55,7 +49,7 @@ fn follow(mut job: JobHandle<Id>, caller: Caller) {
         let result = match caller.cancel.run_until_cancelled(&mut job).await {
             Some(result) => result,
             None => {
-                job.abort();
+                caller.journal.aborting(|| job.abort());
                 job.await
             }
         };
@@ -63,28 +57,42 @@ fn follow(mut job: JobHandle<Id>, caller: Caller) {
     });
 }
 
-fn keep(answer: Result<Permit, SubmitError>, mut puppet: Puppet) {
-    let caller = puppet.caller.clone();
-    let Some(permit) = caller.answered(answer) else { return };
-    puppet.occupy();
+fn keep(answer: Result<Permit, SubmitError>, mut job: TestJob) {
+    let caller = job.caller.clone();
+    let Some(mut permit) = caller.answered(answer) else { return };
+    job.occupy();
     caller.journal.open().permits.insert(caller.id);
     tokio::spawn(async move {
-        let order = caller.cancel.run_until_cancelled(puppet.orders.recv()).await.flatten();
-        caller.journal.open().permits.remove(&caller.id);
-        match order {
-            Some(Order::Redeem(Way::Spawn)) => {
-                follow(permit.spawn(puppet.perform()).unwrap(), caller)
+        let command = loop {
+            match caller.cancel.run_until_cancelled(job.commands.recv()).await.flatten() {
+                Some(Command::Split(part)) => split(&mut permit, &mut job, part),
+                command => break command,
             }
-            Some(Order::Redeem(_)) => permit.submit(puppet.perform().map(drop)).unwrap(),
-            _ => drop((puppet, permit)),
-        }
+        };
+        caller.journal.open().permits.remove(&caller.id);
+        let refusal = match command {
+            Some(Command::Redeem(Way::Spawn)) => {
+                permit.spawn(job.perform()).map(|job| follow(job, caller.clone())).err()
+            }
+            Some(Command::Redeem(_)) => permit.submit(job.perform().map(drop)).err(),
+            _ => return drop((job, permit)),
+        };
+        refusal.into_iter().for_each(|reason| caller.record(Event::Answered(Err(reason))));
     });
 }
 
-async fn run(pool: &Pool, puppet: Puppet, caller: &Caller) {
+fn split(permit: &mut Permit, whole: &mut TestJob, part: TestJob) {
+    let Some(new) = permit.split(part.call.weight) else { return };
+    whole.split_off += part.call.weight;
+    whole.occupy();
+    whole.caller.journal.open().slotless.extend([whole.caller.id, part.caller.id]);
+    keep(Ok(new), part);
+}
+
+async fn run(pool: &Pool, job: TestJob, caller: &Caller) {
     let in_place = pool.run(async {
         caller.answered(Ok(()));
-        puppet.perform().await
+        job.perform().await
     });
     match AssertUnwindSafe(in_place).catch_unwind().await {
         Ok(Ok(_)) => caller.delivered(Outcome::Completed),
@@ -93,19 +101,24 @@ async fn run(pool: &Pool, puppet: Puppet, caller: &Caller) {
     }
 }
 
-async fn for_each(pool: &Pool, puppet: Puppet, caller: &Caller) {
-    let all = pool.try_for_each([puppet], |puppet| puppet.perform().map(|_| Ok::<_, ()>(())));
-    let mut outcome = pin!(all.map(|result| match result {
-        Ok(()) => Outcome::Completed,
-        Err(TryError::Job(error)) => outcome_of(&error),
-        Err(TryError::Failed(())) => unreachable!("the job gives no error"),
+/// The result is put down to the item that panicked, or else to the first.
+pub async fn for_each(pool: Pool, items: Vec<TestJob>) {
+    let callers: Vec<_> = items.iter().map(|item| item.caller.clone()).collect();
+    let all = pool.try_for_each(items, |item| item.perform().map(|_| Ok::<_, ()>(())));
+    let mut ended = pin!(unconstrained(all).map(|result| match result {
+        Ok(()) => (0, Outcome::Completed),
+        Err(TryError::Job(error)) => {
+            (error.index().filter(|_| error.is_panic()).unwrap_or(0), outcome_of(&error))
+        }
+        Err(TryError::Failed(())) => unreachable!("no job gives an error"),
     }));
-    match poll!(&mut outcome) {
-        Poll::Ready(Outcome::Refused(reason)) => _ = caller.answered::<()>(Err(reason)),
-        Poll::Ready(outcome) => unreachable!("the job is {outcome:?} before a worker has had it"),
+    match poll!(&mut ended) {
+        Poll::Ready((_, Outcome::Refused(reason))) => _ = callers[0].answered::<()>(Err(reason)),
+        Poll::Ready(ended) => unreachable!("it gave {ended:?} before a worker had its jobs"),
         Poll::Pending => {
-            caller.answered(Ok(()));
-            caller.delivered(outcome.await);
+            callers.iter().for_each(|caller| caller.record(Event::Answered(Ok(()))));
+            let (index, outcome) = ended.await;
+            callers[index].delivered(outcome);
         }
     }
 }

@@ -1,33 +1,41 @@
 //! A job that does as it is told.
 
+use std::collections::BTreeSet;
 use std::panic::resume_unwind;
 
-use formic::SubmitError;
+use formic::{SubmitError, report_overload, without_slot};
 use futures::future::BoxFuture;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio_util::sync::CancellationToken;
 
-use super::journal::Journal;
-use crate::script::{Call, Id, LevelId, Way};
+use super::journal::{Journal, Log, Occupant};
+use crate::script::{Call, Id, Way};
 use crate::view::{Event, Outcome};
 
-pub enum Order {
+pub enum Command {
     Finish,
     Panic,
     Await(BoxFuture<'static, ()>),
+    AwaitWithoutSlot(BoxFuture<'static, ()>),
+    GiveUpSlot,
+    TakeSlotBack,
+    ReportOverload,
     Redeem(Way),
+    /// The new permit is for this job, and has as many slots as its weight.
+    Split(TestJob),
 }
 
-pub struct Puppet {
+pub struct TestJob {
     pub call: Call,
     pub caller: Caller,
-    pub orders: UnboundedReceiver<Order>,
+    pub commands: UnboundedReceiver<Command>,
+    pub split_off: usize,
 }
 
 /// The rig's end of a call.
-pub struct Strings {
-    pub level: LevelId,
-    pub orders: UnboundedSender<Order>,
+pub struct Controls {
+    pub call: Call,
+    pub commands: UnboundedSender<Command>,
     pub cancel: CancellationToken,
 }
 
@@ -54,53 +62,93 @@ impl Caller {
     }
 }
 
-impl Puppet {
-    pub fn new(id: Id, call: Call, journal: Journal) -> (Self, Strings) {
-        let ((sender, orders), cancel) = (mpsc::unbounded_channel(), CancellationToken::new());
-        let caller = Caller { id, journal, cancel: cancel.clone() };
-        (Self { call, caller, orders }, Strings { level: call.level, orders: sender, cancel })
+impl TestJob {
+    pub fn new(call: Call, caller: Caller) -> (Self, Controls) {
+        let ((sender, commands), cancel) = (mpsc::unbounded_channel(), caller.cancel.clone());
+        caller.journal.open().calls.insert(caller.id, call);
+        (Self { call, caller, commands, split_off: 0 }, Controls { call, commands: sender, cancel })
     }
 
-    /// Notes that it has its slots, until it is dropped.
+    /// Notes that it has its slots, until it is dropped or gives them up.
     pub fn occupy(&self) {
-        let mut pages = self.caller.journal.open();
-        pages.occupants.insert(self.caller.id, self.call);
-        let crowd = pages.occupants.values().copied().collect();
-        pages.crowds.push(crowd);
+        let mut log = self.caller.journal.open();
+        let occupant = Occupant { call: self.call, split_off: self.split_off };
+        log.occupants.insert(self.caller.id, occupant);
+        let snapshot = log.occupants.values().copied().collect();
+        log.snapshots.push(snapshot);
     }
 
-    pub fn start(&self) {
+    fn start(&self) {
         self.occupy();
         self.caller.record(Event::Started);
     }
 
+    /// For a blocking thread.
+    pub fn return_at_once(self) -> Id {
+        self.start();
+        self.caller.id
+    }
+
     /// Its output, or the payload of its panic, is its name.
     pub async fn perform(mut self) -> Id {
-        let id = self.caller.id;
+        let (id, journal) = (self.caller.id, self.caller.journal.clone());
         self.start();
+        let mut command = self.listen(|log| &mut log.listening).await;
         loop {
-            self.caller.journal.open().listening.insert(id);
-            let order = self.orders.recv().await;
-            self.caller.journal.open().listening.remove(&id);
-            match order {
-                Some(Order::Await(call)) => call.await,
+            match command {
+                Command::Finish => return id,
                 // Unlike `panic!`, this prints nothing.
-                Some(Order::Panic) => {
-                    self.caller.journal.open().panics += 1;
+                Command::Panic => {
+                    journal.open().panicked.insert(id);
                     resume_unwind(Box::new(id))
                 }
-                Some(Order::Redeem(_)) => {}
-                Some(Order::Finish) | None => return id,
+                Command::Await(call) => call.await,
+                Command::AwaitWithoutSlot(call) => {
+                    self.vacate();
+                    without_slot(call).await;
+                    self.return_to_slot();
+                }
+                Command::GiveUpSlot => {
+                    self.vacate();
+                    command =
+                        without_slot(self.listen(|log| &mut log.listening_without_slot)).await;
+                    self.return_to_slot();
+                    continue;
+                }
+                Command::ReportOverload => report_overload(),
+                Command::TakeSlotBack | Command::Redeem(_) | Command::Split(_) => {}
             }
+            command = self.listen(|log| &mut log.listening).await;
         }
+    }
+
+    /// Waits for a command, as one of `listeners`.
+    async fn listen(&mut self, listeners: fn(&mut Log) -> &mut BTreeSet<Id>) -> Command {
+        listeners(&mut self.caller.journal.open()).insert(self.caller.id);
+        let command = self.commands.recv().await;
+        listeners(&mut self.caller.journal.open()).remove(&self.caller.id);
+        command.unwrap_or(Command::Finish)
+    }
+
+    fn vacate(&self) {
+        let mut log = self.caller.journal.open();
+        log.occupants.remove(&self.caller.id);
+        log.slotless.insert(self.caller.id);
+    }
+
+    fn return_to_slot(&self) {
+        self.caller.journal.open().slotless.remove(&self.caller.id);
+        self.occupy();
     }
 }
 
-impl Drop for Puppet {
+impl Drop for TestJob {
     fn drop(&mut self) {
         self.caller.record(Event::Dropped);
-        let (id, mut pages) = (self.caller.id, self.caller.journal.open());
-        pages.occupants.remove(&id);
-        pages.listening.remove(&id);
+        let (id, mut log) = (self.caller.id, self.caller.journal.open());
+        log.occupants.remove(&id);
+        log.listening.remove(&id);
+        log.listening_without_slot.remove(&id);
+        log.slotless.remove(&id);
     }
 }

@@ -1,67 +1,122 @@
 //! What each step does straight away.
 
-use std::cmp::Reverse;
-
 use formic::SubmitError;
 
-use super::{Model, Phase, Watcher, Work};
+use super::{ForEach, Level, Model, Phase, Rank, Until, Watcher, Work};
 use crate::script::*;
 use crate::view::{Event, Outcome};
 
 impl Model<'_> {
     pub(super) fn take(&mut self, id: Id, step: Step) {
         match step {
-            Step::Call(call @ Call { way: Way::Into(stream), .. }) if stream != Batch::Group => {
-                self.offer(id, call, stream);
-            }
-            Step::Call(call) => self.call(id, call, None),
+            Step::Call(call) => match call.way.stream() {
+                Some(stream) => self.offer(id, call, stream),
+                None => self.call(id, call, None),
+            },
             Step::Nest(holder, call) => self.call(id, call, Some(holder)),
+            Step::NestWithoutSlot(holder, call) => {
+                self.work_mut(holder).without_slot = Some(Until::Answered);
+                self.call(id, call, Some(holder));
+            }
+            Step::GiveUpSlot(id) => self.work_mut(id).without_slot = Some(Until::Commanded),
+            Step::TakeSlotBack(id) => self.work_mut(id).without_slot = Some(Until::Answered),
             Step::Finish(id) => _ = self.work_mut(id).fate.get_or_insert(Outcome::Completed),
             Step::Panic(id) => _ = self.work_mut(id).fate.get_or_insert(Outcome::Panicked),
             Step::Cancel(id) => self.cancel(id),
-            Step::Redeem(id, way) => {
-                let work = self.work_mut(id);
-                (work.call.way, work.awaited) = (way, way == Way::Spawn);
-                self.emit(id, Event::Started);
-            }
+            Step::Redeem(id, way) => self.redeem(id, way),
+            Step::Split(whole, slots) => self.split(whole, id, slots),
             Step::Collect(batch) => self.collect(batch),
             Step::Abandon(batch) => self.abandon(batch),
-            Step::AbortGroup => self.members(Batch::Group).into_iter().for_each(|id| self.doom(id)),
+            Step::AbortGroup => {
+                self.members(Batch::Group).into_iter().for_each(|id| self.abort(id))
+            }
             Step::Control(level, control) => {
                 self.levels[level].kept = true;
                 self.control(id, level, control);
             }
-            Step::Forget(key) => self.levels[key].kept = false,
-            Step::Sleep(_) => {}
+            Step::DropHandle(key) => self.levels[key].kept = false,
+            Step::Forget(key) => {
+                let Level { capacity, closed, paused, .. } = &mut self.levels[key];
+                (*capacity, *closed, *paused) = (self.setup.levels[key].capacity, false, false);
+            }
+            // The pool is not adaptive.
+            Step::ReportOverload(_) | Step::Sleep(_) => {}
         }
     }
 
-    fn call(&mut self, id: Id, call: Call, made_by: Option<Id>) {
-        let awaited =
-            matches!(call.way, Way::Spawn | Way::TrySpawn | Way::Run | Way::ForEach | Way::Into(_));
-        let (phase, slots) = (Phase::Arriving, [0; MOST_LEVELS]);
-        self.work.insert(id, Work { call, phase, slots, fate: None, made_by, awaited });
-        self.arrive(id);
+    fn call(&mut self, first: Id, call: Call, made_by: Option<Id>) {
+        let for_each = matches!(call.way, Way::ForEach(_)).then_some(first);
+        let has_handle = matches!(call.way, Way::Spawn | Way::TrySpawn | Way::Run);
+        let work = Work {
+            call,
+            phase: Phase::Unseen,
+            rank: Rank::Of(call.priority),
+            slots: [0; MOST_LEVELS],
+            fate: None,
+            made_by,
+            for_each,
+            awaited: has_handle || for_each.is_some() || call.way.batch().is_some(),
+            started: false,
+            without_slot: None,
+        };
+        let is_closed = self.is_closed(call.level);
+        if for_each.is_some() && !is_closed {
+            self.for_each.insert(first, ForEach { level: call.level, made_by, failure: None });
+        }
+        self.work.insert(first, work);
+        self.arrive(first);
+        for id in first + 1..first + call.way.jobs() {
+            if is_closed {
+                self.emit(id, Event::Dropped);
+            } else {
+                self.work.insert(id, work);
+            }
+        }
     }
 
     fn cancel(&mut self, id: Id) {
         let work = self.work_mut(id);
-        match work.call.way {
+        match (work.call.way, work.for_each) {
+            (_, Some(first)) => return self.drop_for_each(first),
             _ if work.is_waiting() => {}
-            Way::Run | Way::ForEach => work.awaited = false,
-            Way::Spawn | Way::TrySpawn | Way::Reserve | Way::TryReserve => {}
+            (Way::Run, _) => work.awaited = false,
+            (Way::Spawn | Way::TrySpawn | Way::Reserve | Way::TryReserve, _) => {}
             // Once it is accepted, the caller has no hold on it.
             _ => return,
         }
-        self.doom(id);
+        self.abort(id);
     }
 
-    /// A call that the work is in the middle of is dropped with it.
-    fn doom(&mut self, id: Id) {
-        let inner = self.ids(|work| work.made_by == Some(id) && work.is_waiting());
-        for id in inner.into_iter().chain([id]) {
-            self.work_mut(id).fate = Some(Outcome::Cancelled);
+    /// The fewest that a permit has at any level.
+    fn slots_of(&self, id: Id) -> usize {
+        let work = &self.work[&id];
+        self.setup.path(work.call.level).map(|level| work.slots[level]).fold(usize::MAX, usize::min)
+    }
+
+    fn redeem(&mut self, id: Id, way: Way) {
+        if self.slots_of(id) == 0 {
+            self.count(self.work[&id].call.level, |totals| &mut totals.rejected);
+            self.emit(id, Event::Answered(Err(SubmitError::Overload)));
+            return self.end(id);
         }
+        let work = self.work_mut(id);
+        (work.call.way, work.awaited) = (way, way == Way::Spawn);
+    }
+
+    fn split(&mut self, whole: Id, id: Id, slots: usize) {
+        if slots > self.slots_of(whole) {
+            return self.emit(id, Event::Dropped);
+        }
+        let mut part = self.work[&whole];
+        part.call.weight = slots;
+        self.work_mut(whole).call.weight -= slots;
+        for level in self.setup.path(part.call.level) {
+            self.work_mut(whole).slots[level] -= slots;
+            part.slots[level] = slots;
+        }
+        self.work.insert(id, part);
+        self.note_arrival(id);
+        self.accept(id, Phase::Running);
     }
 
     fn control(&mut self, id: Id, level: LevelId, control: Control) {
@@ -72,9 +127,14 @@ impl Model<'_> {
             Control::Release => self.release(level),
             Control::Reboot => self.levels[level].closed = false,
             Control::AbortAll => self.abort_all(level),
+            Control::CancelQueued => {
+                let queued = self.ids_within(level, Work::is_queued);
+                self.emit(id, Event::Counted(queued.len()));
+                queued.into_iter().for_each(|id| self.abort(id));
+            }
             Control::Watch(watch) => {
                 let deadline = match watch {
-                    Watch::Idle | Watch::Closed => None,
+                    Watch::Idle | Watch::Vacant | Watch::Closed => None,
                     Watch::ReleaseTimeout => Some(self.now + RELEASE_TIMEOUT),
                     Watch::Shutdown => Some(self.now + GRACE),
                 };
@@ -84,19 +144,6 @@ impl Model<'_> {
                 self.watchers.insert(id, Watcher { watch, level, deadline });
             }
         }
-    }
-
-    /// Whoever has got past `top` and still stands in line goes back to the front, oldest first.
-    fn pause(&mut self, top: LevelId) {
-        self.levels[top].paused = true;
-        let past = self.ids_within(top, |work| work.slots[top] > 0 && work.phase != Phase::Running);
-        for level in self.setup.path(top) {
-            self.levels[level].line.retain(|id| !past.contains(id));
-            past.iter().for_each(|&id| self.work_mut(id).slots[level] = 0);
-        }
-        let mut line = [past, self.levels[top].line.clone()].concat();
-        line.sort_by_key(|id| Reverse(self.standing(top, self.work[id].call)));
-        self.levels[top].line = line;
     }
 
     fn release(&mut self, top: LevelId) {
@@ -109,26 +156,21 @@ impl Model<'_> {
         }
     }
 
-    pub(super) fn abort_all(&mut self, top: LevelId) {
-        for id in self.ids_within(top, |work| work.is_accepted() && work.call.way.is_job()) {
-            self.doom(id);
-        }
-    }
-
     fn members(&self, batch: Batch) -> Vec<Id> {
-        self.ids(|work| work.call.way == Way::Into(batch) && work.awaited)
+        self.ids(|work| work.call.way.batch() == Some(batch) && work.awaited)
     }
 
-    /// A stream pulls an item while fewer jobs than the capacity are unfinished, and fewer than
-    /// twice that many are untaken. It pulls none after a refusal.
+    /// A stream pulls an item while fewer than its look-ahead are pulled and not yet yielded. It
+    /// pulls none after a refusal.
     fn offer(&mut self, id: Id, call: Call, stream: Batch) {
         self.collect(stream);
         let capacities = self.setup.path(call.level).map(|level| self.levels[level].capacity);
-        let window = capacities.fold(usize::MAX, usize::min);
-        let members: Vec<_> = self.members(stream).iter().map(|id| self.work[id]).collect();
-        let unfinished = members.iter().filter(|work| work.is_accepted()).count();
-        let refused = members.iter().any(|w| matches!(w.phase, Phase::Ended(Outcome::Refused(_))));
-        if unfinished < window && members.len() < window.saturating_mul(2) && !refused {
+        let by_default = capacities.fold(usize::MAX, usize::min).checked_mul(4).unwrap_or(4096);
+        let members = self.members(stream);
+        let is_refused = |id| matches!(self.work[id].phase, Phase::Ended(Outcome::Refused(_)));
+        if members.len() < self.setup.lookahead.unwrap_or(by_default)
+            && !members.iter().any(is_refused)
+        {
             self.call(id, call, None);
             self.collect(stream);
         } else {
@@ -139,7 +181,7 @@ impl Model<'_> {
     fn collect(&mut self, batch: Batch) {
         let mut is_first = true;
         for id in self.members(batch) {
-            let in_turn = |outcome| batch == Batch::Map || matches!(outcome, Outcome::Refused(_));
+            let in_turn = |outcome| batch.is_ordered() || matches!(outcome, Outcome::Refused(_));
             match self.work[&id].phase {
                 Phase::Ended(outcome) if is_first || !in_turn(outcome) => {
                     self.work.remove(&id);
@@ -155,7 +197,7 @@ impl Model<'_> {
             self.work_mut(id).awaited = false;
             match self.work[&id].phase {
                 Phase::Ended(outcome) => self.deliver(id, outcome),
-                _ => self.doom(id),
+                _ => self.abort(id),
             }
         }
     }
