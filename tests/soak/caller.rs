@@ -11,8 +11,8 @@ use rand::seq::IndexedRandom;
 use rand::{Rng, SeedableRng};
 
 use crate::job::{Job, Task, yield_times};
-use crate::phase::Phase;
-use crate::subject::{FIRST_KEY, Level, MILLISECOND, ROOT};
+use crate::phase::{Phase, Plan};
+use crate::subject::{Level, MILLISECOND, ROOT};
 use crate::ways::Way;
 
 pub struct Caller {
@@ -20,11 +20,11 @@ pub struct Caller {
     pub rng: SmallRng,
 }
 
-/// A handle, and what the books need to know of it.
+/// A handle, and what the records need to know of it.
 pub struct Target {
     pub pool: Pool,
-    level: Level,
-    weight: usize,
+    pub level: Level,
+    pub weight: usize,
 }
 
 impl Caller {
@@ -37,14 +37,14 @@ impl Caller {
     }
 
     pub async fn call(mut self) {
-        while !self.phase.books.is_full() {
-            let (target, stormy) = (self.target(), self.phase.is_stormy());
+        while !self.phase.records.is_full() {
+            let (target, disruptive) = (self.target(), self.phase.is_disruptive());
             let way = *self.phase.plan.ways.choose(&mut self.rng).unwrap();
             match self.rng.random_range(0..16) {
                 // A caller that can vanish at any await would leave the pool paused or closed.
-                0 | 1 if stormy && self.phase.is_at_home() => self.disturb(&target).await,
-                2 if stormy => self.spawn_and_abort(&target).await,
-                3..=6 if stormy => {
+                0 | 1 if disruptive && self.phase.is_at_home() => self.disturb(&target).await,
+                2 if disruptive => self.spawn_and_abort(&target).await,
+                3..=6 if disruptive => {
                     let patience = yield_times(self.rng.random_range(0..6));
                     select(pin!(self.call_by(way, &target)), pin!(patience)).await;
                 }
@@ -74,10 +74,15 @@ impl Caller {
 
     /// `None` once the phase's calls are used up.
     pub fn job(&mut self, target: &Target) -> Option<Job> {
-        let suspends = self.phase.plan.suspending_jobs;
+        let Plan { suspending_jobs: suspends, without_slot, .. } = self.phase.plan;
         let task = match self.rng.random_range(0..4096) {
             0 if suspends => Task::Sleep,
             1..=32 => Task::Panic,
+            33..=40 => Task::ReportOverload,
+            41..=100 if without_slot => Task::DropWithoutSlot,
+            101..=1000 if without_slot => {
+                Task::AwaitWithoutSlot(yield_times(self.rng.random_range(0..=2)).boxed())
+            }
             2048.. if suspends => Task::Yield(self.rng.random_range(1..=2)),
             _ => Task::Nothing,
         };
@@ -85,7 +90,7 @@ impl Caller {
     }
 
     pub fn job_with(&self, task: Task, target: &Target) -> Option<Job> {
-        Some(Job { task, record: self.phase.books.issue(target.level, target.weight)? })
+        Some(Job { task, record: self.phase.records.issue(target.level, target.weight)? })
     }
 
     fn target(&mut self) -> Target {
@@ -118,19 +123,21 @@ impl Caller {
         }
     }
 
-    /// Whatever it pauses or closes, it opens again.
+    /// Whatever it pauses or closes, it opens again, and it forgets any key that it tunes.
     async fn disturb(&mut self, Target { pool, level, .. }: &Target) {
         let a_while = yield_times(self.rng.random_range(0..3));
         match self.rng.random_range(0..32) {
             0..12 => {
-                let level = level % FIRST_KEY;
-                let capacity = self.rng.random_range(self.phase.books.capacities(level));
-                self.phase.subject.pools[level].tune(capacity).unwrap();
+                let capacity = self.rng.random_range(self.phase.records.capacities(*level));
+                self.phase.subject.pool(*level).tune(capacity).unwrap();
+                a_while.await;
+                self.phase.subject.forget(*level);
             }
-            12..18 => pool.abort_all(),
+            12..15 => pool.abort_all(),
+            15..18 => _ = pool.cancel_queued(),
             18..24 => {
                 pool.pause();
-                a_while.await;
+                select(pin!(pool.wait_vacant()), pin!(a_while)).await;
                 pool.resume();
             }
             closing => {

@@ -3,11 +3,13 @@
 use std::future::pending;
 use std::panic::resume_unwind;
 
+use formic::{report_overload, without_slot};
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio::task::yield_now;
 use tokio::time::sleep;
 
-use crate::books::{Mark, Record};
+use crate::records::{Mark, Record};
 use crate::subject::MILLISECOND;
 
 /// The payload of a panic that is part of the test.
@@ -20,7 +22,11 @@ pub enum Task {
     Panic,
     /// Only an abort or its runtime's shutdown ends it.
     Hang,
+    ReportOverload,
     Await(BoxFuture<'static, ()>),
+    AwaitWithoutSlot(BoxFuture<'static, ()>),
+    /// Drops a call of `without_slot` before its end.
+    DropWithoutSlot,
 }
 
 pub struct Job {
@@ -36,10 +42,20 @@ impl Job {
         match &mut self.task {
             Task::Nothing | Task::Panic => {}
             Task::Yield(times) => yield_times(*times).await,
-            // Boxed, so that the other jobs are small enough to be stored inline.
-            Task::Sleep => Box::pin(sleep(MILLISECOND)).await,
+            Task::Sleep => sleep(MILLISECOND).await,
             Task::Hang => pending().await,
+            Task::ReportOverload => report_overload(),
             Task::Await(call) => call.await,
+            Task::AwaitWithoutSlot(call) => {
+                self.record.vacate();
+                without_slot(call).await;
+                self.record.occupy();
+            }
+            // It may be over the limit afterwards, so it stays uncounted.
+            Task::DropWithoutSlot => {
+                self.record.vacate();
+                assert_eq!(without_slot(pending::<()>()).now_or_never(), None);
+            }
         }
         self.end()
     }
@@ -51,7 +67,7 @@ impl Job {
     }
 
     fn start(&mut self) {
-        self.record.take_seat();
+        self.record.occupy();
         self.record.mark(Mark::Started);
     }
 

@@ -9,10 +9,12 @@
 //! up to the machine.
 
 mod alarm;
-mod books;
 mod caller;
 mod job;
+mod nested;
 mod phase;
+mod records;
+mod streams;
 mod subject;
 mod ways;
 
@@ -26,7 +28,7 @@ use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
 use tokio::runtime::{Builder, Runtime};
 
 use self::alarm::Alarm;
-use self::phase::{Phase, Weather};
+use self::phase::{Mode, Phase};
 use self::subject::Subject;
 
 #[global_allocator]
@@ -71,7 +73,7 @@ fn no_job_is_lost_and_no_limit_is_passed() {
     assert!(bytes_left < MOST_BYTES_LEFT);
 }
 
-/// A storm, calm spells, and the end of every task. Returns the number of jobs accepted.
+/// A disruptive phase, steady ones, and the end of every task. Returns the number of jobs accepted.
 fn cycle(
     subject: &Subject,
     runtime: &Runtime,
@@ -82,25 +84,29 @@ fn cycle(
     // A short run gets many small phases, and a long one gets long ones too.
     let most_calls = (jobs_so_far / 16).clamp(1024, 100_000) as usize;
     // A lost wake-up only shows when no later call makes up for it, so most phases end soon.
-    let phases = [(Weather::Storm, most_calls), (Weather::Calm, most_calls)]
+    let phases = [(Mode::Disruptive, most_calls), (Mode::Steady, most_calls)]
         .into_iter()
-        .chain([(Weather::Calm, 32); 8]);
+        .chain([(Mode::Steady, 32); 8]);
     let mut jobs = 0;
-    for (weather, most_calls) in phases {
-        let phase = Phase::plan(subject, weather, rng.random_range(1..=most_calls), rng);
+    for (mode, most_calls) in phases {
+        let phase = Phase::plan(subject, mode, rng.random_range(1..=most_calls), rng);
         let threads = runtime.metrics().num_workers();
         alarm.watch(format!("on {threads} threads, {:?}", phase.plan), subject);
         jobs += phase.run(runtime, rng);
     }
 
-    alarm.watch("waiting for the pool's tasks to end".to_owned(), subject);
+    alarm.watch(
+        "waiting for the pool's tasks to end, and its keys to be forgotten".to_owned(),
+        subject,
+    );
     let by_release = !subject.options.expires || rng.random_ratio(3, 4);
     let root = subject.root();
     if by_release {
         runtime.block_on(root.release_timeout(Duration::MAX)).unwrap();
         assert_eq!(root.stats().workers, 0);
     }
-    while runtime.metrics().num_alive_tasks() > 0 {
+    // A blocking thread is not a task, and forgets a key just after it has freed the slot.
+    while runtime.metrics().num_alive_tasks() > 0 || subject.has_keys() {
         thread::yield_now();
     }
     root.reboot();

@@ -90,8 +90,12 @@ impl Subject {
             builder = builder.codel(MILLISECOND / 4, MILLISECOND).adaptive(ADAPTIVE);
         }
         let root = builder.build().unwrap();
-        let outer = root.subpool(1);
-        let keys = [root.keyed(per_key(FIRST_KEY)), outer.keyed(per_key(FIRST_KEY + 2))];
+        let outer = root.named_subpool("outer", 1);
+        let mut inner_keys = outer.keyed_with(|&key: &u64| per_key(key as Level)).queue(3);
+        if options.bounds_waiting {
+            inner_keys = inner_keys.max_waiting(3);
+        }
+        let keys = [root.keyed(per_key(FIRST_KEY)), inner_keys];
         let pools = [root, outer.clone(), outer.subpool(1)];
         Self { options, home: runtime.id(), pools, keys, panics_reported }
     }
@@ -113,10 +117,23 @@ impl Subject {
         self.keys[ROOT].get(key)
     }
 
+    /// Undoes the settings of `level`, if it is a key.
+    pub fn forget(&self, level: Level) {
+        if level >= FIRST_KEY {
+            self.keys[PARENTS[level].unwrap()].forget(&(level as u64));
+        }
+    }
+
+    pub fn has_keys(&self) -> bool {
+        self.keys.iter().any(|keyed| !keyed.keys().is_empty())
+    }
+
     /// Tunes a level to the top of `range`. Returns the capacities it can have if it is only
-    /// tuned within that.
+    /// tuned within that. A key is left alone, and may be tuned up by one if `range` allows tuning.
     pub fn resize(&self, level: Level, range: RangeInclusive<usize>) -> RangeInclusive<usize> {
-        let Some(pool) = self.pools.get(level) else { return per_key(level)..=per_key(level) };
+        let Some(pool) = self.pools.get(level) else {
+            return per_key(level)..=per_key(level) + usize::from(range.start() < range.end());
+        };
         pool.tune(*range.end()).unwrap();
         if level == ROOT && self.options.self_tuning { ADAPTIVE } else { range }
     }
@@ -130,12 +147,11 @@ impl Subject {
         let stats = self.root().stats();
         assert_eq!((stats.workers, stats.idle_workers), (0, 0));
         assert_eq!(self.panics_reported.load(Relaxed), stats.panicked, "panics went unreported");
-        assert!(self.keys.iter().all(Keyed::is_empty), "keys are left: {:?}", self.keys);
     }
 }
 
 fn per_key(key: Level) -> usize {
-    if PARENTS[key] == Some(ROOT) { 1 } else { 2 }
+    if PARENTS[key] == Some(ROOT) { 1 } else { 1 + key % 2 }
 }
 
 fn report(count: &AtomicU64, payload: &(dyn Any + Send)) {

@@ -3,22 +3,22 @@
 use std::hint::black_box;
 use std::iter;
 use std::panic::AssertUnwindSafe;
-use std::pin::pin;
 
-use formic::{JobError, SubmitError, TryError};
-use futures::{FutureExt, Stream, StreamExt, stream};
+use formic::SubmitError;
+use futures::{FutureExt, StreamExt};
 use rand::Rng;
 use tokio::task::yield_now;
 
-use crate::books::Mark;
 use crate::caller::{Caller, Target};
-use crate::job::{Job, Task, yield_times};
+use crate::job::{Job, yield_times};
 use crate::phase::Phase;
+use crate::records::Mark;
+use crate::streams::{self, id_of};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Way {
     Submit,
-    /// `submit`, of a job that is too large to be stored inline.
+    /// `submit`, of a job so large that it gets a box of its own.
     SubmitLarge,
     TrySubmit,
     Invoke,
@@ -28,16 +28,27 @@ pub enum Way {
     Run,
     Reserve,
     TryReserve,
-    /// `submit`, from inside a job of the same pool.
-    Nested,
+    /// `reserve` for several jobs, each of which gets a slot by `split`.
+    Split,
     Group,
+    /// `Group::try_spawn`.
+    TryGroup,
     Map,
     MapUnordered,
+    MapBlocking,
     ForEach,
+    /// `submit`, from inside a job of the same pool.
+    Nested,
+    /// `map`, from inside a job of the same pool.
+    NestedMap,
+    /// A job awaits a job of the same pool inside `without_slot`.
+    SpawnWithoutSlot,
+    /// The same, for a `map`.
+    MapWithoutSlot,
 }
 
 impl Way {
-    pub const ALL: [Self; 15] = {
+    pub const ALL: [Self; 21] = {
         use Way::*;
         [
             Submit,
@@ -50,16 +61,31 @@ impl Way {
             Run,
             Reserve,
             TryReserve,
-            Nested,
+            Split,
             Group,
+            TryGroup,
             Map,
             MapUnordered,
+            MapBlocking,
             ForEach,
+            Nested,
+            NestedMap,
+            SpawnWithoutSlot,
+            MapWithoutSlot,
         ]
     };
 
     pub fn is_try(self) -> bool {
-        matches!(self, Self::TrySubmit | Self::TrySpawn | Self::TryReserve)
+        matches!(self, Self::TrySubmit | Self::TrySpawn | Self::TryReserve | Self::TryGroup)
+    }
+
+    pub fn is_stream(self) -> bool {
+        use Way::*;
+        matches!(self, Map | MapUnordered | MapBlocking | ForEach | NestedMap | MapWithoutSlot)
+    }
+
+    pub fn waits_in_a_slot(self) -> bool {
+        matches!(self, Self::Nested | Self::NestedMap)
     }
 }
 
@@ -67,16 +93,21 @@ impl Caller {
     /// May be dropped at any await.
     pub async fn call_by(&mut self, way: Way, target: &Target) {
         let calls = self.rng.random_range(1..=32);
-        let (phase, pool) = (self.phase.clone(), &target.pool);
-        if matches!(way, Way::Group | Way::Map | Way::MapUnordered | Way::ForEach) {
-            let jobs: Vec<_> = iter::from_fn(|| self.job(target)).take(calls).collect();
-            let ids: Vec<_> = jobs.iter().map(|job| job.record.id).collect();
-            return match way {
-                Way::Group => self.group(jobs, target).await,
-                Way::Map => drain(&phase, way, &ids, pool.map(stream::iter(jobs), pulled)).await,
-                Way::ForEach => for_each(&phase, jobs, target).await,
-                _ => drain(&phase, way, &ids, pool.map_unordered(stream::iter(jobs), pulled)).await,
-            };
+        match way {
+            Way::Group | Way::TryGroup => {
+                let jobs = self.jobs(calls, target);
+                return self.group(way, jobs, target).await;
+            }
+            Way::Map | Way::MapUnordered | Way::MapBlocking => {
+                let (jobs, lookahead) = (self.jobs(calls, target), self.lookahead());
+                return streams::map(&self.phase, way, jobs, &target.pool, lookahead).await;
+            }
+            Way::ForEach => {
+                let (jobs, failing) =
+                    (self.jobs(calls, target), self.rng.random_range(0..4 * calls));
+                return streams::for_each(&self.phase, jobs, &target.pool, failing).await;
+            }
+            _ => {}
         }
         for _ in 0..calls {
             let Some(job) = self.job(target) else { return };
@@ -87,31 +118,30 @@ impl Caller {
         }
     }
 
+    pub fn jobs(&mut self, most: usize, target: &Target) -> Vec<Job> {
+        iter::from_fn(|| self.job(target)).take(most).collect()
+    }
+
+    pub fn lookahead(&mut self) -> Option<usize> {
+        self.rng.random::<bool>().then(|| self.rng.random_range(1..=12))
+    }
+
     /// `None` if the job is refused.
     async fn single(&mut self, way: Way, job: Job, target: &Target) -> Option<()> {
         let (phase, pool, id) = (&*self.phase, &target.pool, job.record.id);
         let detached = |job: Job| job.run().map(drop);
         let spawned = match way {
             Way::Submit => return phase.answered(id, way, pool.submit(detached(job)).await),
-            Way::SubmitLarge => {
-                let ballast = [0_u8; 512];
-                let job = job.run().map(move |_| _ = black_box(ballast));
-                return phase.answered(id, way, pool.submit(job).await);
-            }
+            Way::SubmitLarge => return phase.answered(id, way, pool.submit(large(job)).await),
             Way::TrySubmit => return phase.answered(id, way, pool.try_submit(detached(job))),
             Way::Invoke => {
                 let answer = pool.with_fn(detached).invoke(job).await;
                 return phase.answered(id, way, answer.map_err(SubmitError::from));
             }
-            Way::Nested => {
-                let (inner_phase, inner_pool) = (self.phase.clone(), pool.clone());
-                let call = async move {
-                    inner_phase.answered(id, way, inner_pool.submit(detached(job)).await);
-                };
-                let outer = self.job_with(Task::Await(call.boxed()), target)?;
-                let id = outer.record.id;
-                return phase.answered(id, Way::Submit, pool.submit(detached(outer)).await);
+            Way::Nested | Way::NestedMap | Way::SpawnWithoutSlot | Way::MapWithoutSlot => {
+                return self.nest(way, job, target).await;
             }
+            Way::Split => return self.split(job, target).await,
             Way::Run => return run_in_place(phase, job, target).await,
             Way::Spawn => pool.spawn(job.run()).await,
             Way::TrySpawn => pool.try_spawn(job.run()),
@@ -132,10 +162,10 @@ impl Caller {
             Ok(permit) => permit,
             refusal => return phase.answered(id, way, refusal).map(drop),
         };
-        // Declared after the permit, so that it leaves its seat first.
+        // Declared after the permit, so that it stops counting first.
         let mut job = job;
         job.record.mark(Mark::Reserved);
-        job.record.take_seat();
+        job.record.occupy();
         yield_times(self.rng.random_ratio(1, 4).into()).await;
         match self.rng.random_range(0..3) {
             0 => phase.answered(id, way, permit.submit(job.run().map(drop)))?,
@@ -145,15 +175,40 @@ impl Caller {
         Some(())
     }
 
-    async fn group(&mut self, jobs: Vec<Job>, target: &Target) {
+    /// The job `whole` stands for the permit that is split, and never runs.
+    async fn split(&mut self, whole: Job, target: &Target) -> Option<()> {
+        let (phase, id, slots) =
+            (self.phase.clone(), whole.record.id, self.rng.random_range(1..=4));
+        let mut permit = match target.pool.with_weight(slots).reserve().await {
+            Ok(permit) => permit,
+            refusal => return phase.answered(id, Way::Split, refusal).map(drop),
+        };
+        whole.record.mark(Mark::Reserved);
+        drop(whole);
+        let one_slot = Target { pool: target.pool.clone(), level: target.level, weight: 1 };
+        for taken in 0..=slots {
+            let job = self.job(&one_slot)?;
+            let Some(part) = permit.split(1) else {
+                assert!(taken > 0, "a permit has no slot");
+                return Some(());
+            };
+            job.record.mark(Mark::Reserved);
+            phase.answered(job.record.id, Way::Split, part.submit(job.run().map(drop)))?;
+        }
+        panic!("a permit has more than its {slots} slots")
+    }
+
+    async fn group(&mut self, way: Way, jobs: Vec<Job>, target: &Target) {
         let (phase, mut group, mut ids) = (&*self.phase, target.pool.group(), Vec::new());
         for job in jobs {
             let id = job.record.id;
-            ids.extend(phase.answered(id, Way::Group, group.spawn(job.run()).await).map(|()| id));
+            let job = job.run();
+            let answer = if way.is_try() { group.try_spawn(job) } else { group.spawn(job).await };
+            ids.extend(phase.answered(id, way, answer).map(|()| id));
         }
         match self.rng.random_range(0..8) {
-            0 if phase.is_stormy() => return group.shutdown().await,
-            1 if phase.is_stormy() => group.abort_all(),
+            0 if phase.is_disruptive() => return group.shutdown().await,
+            1 if phase.is_disruptive() => group.abort_all(),
             2 | 3 => {
                 let results = group.join_all().await;
                 assert_eq!(results.len(), ids.len());
@@ -163,7 +218,8 @@ impl Caller {
             _ => {}
         }
         for _ in 0..ids.len() {
-            let result = group.join_next().await.expect("each job has a result");
+            let next = if self.rng.random() { group.join_next().await } else { group.next().await };
+            let result = next.expect("each job has a result");
             phase.check_result(id_of(&result, &ids), result);
         }
         assert!(group.is_empty());
@@ -184,53 +240,7 @@ async fn run_in_place(phase: &Phase, job: Job, target: &Target) -> Option<()> {
     Some(())
 }
 
-fn pulled(job: Job) -> impl Future<Output = usize> {
-    job.record.mark(Mark::Pulled);
-    job.run()
-}
-
-fn id_of(result: &Result<usize, JobError>, ids: &[usize]) -> usize {
-    result.as_ref().map_or_else(|error| ids[error.index().unwrap()], |&id| id)
-}
-
-async fn drain(
-    phase: &Phase,
-    way: Way,
-    ids: &[usize],
-    results: impl Stream<Item = Result<usize, JobError>>,
-) {
-    let mut results = pin!(results);
-    for &next_in_order in ids {
-        let result = results.next().await.expect("each item has a result");
-        let id = id_of(&result, ids);
-        assert!(way != Way::Map || id == next_in_order, "`map` is out of order");
-        let refusal = result.as_ref().err().and_then(JobError::refusal);
-        if phase.answered(id, way, refusal.map_or(Ok(()), Err)).is_none() {
-            break;
-        }
-        phase.check_result(id, result);
-    }
-    assert!(results.next().await.is_none());
-}
-
-async fn for_each(phase: &Phase, mut jobs: Vec<Job>, target: &Target) {
-    if !phase.is_stormy() {
-        // A panic would abort the rest.
-        let panicking = jobs.iter_mut().filter(|job| matches!(job.task, Task::Panic));
-        panicking.for_each(|job| job.task = Task::Nothing);
-    }
-    let ids: Vec<_> = jobs.iter().map(|job| job.record.id).collect();
-    let ended = target.pool.try_for_each(jobs, |job| pulled(job).map(|_| Ok::<_, ()>(()))).await;
-    let all = |mark| ids.iter().all(|&id| phase.books.marks(id).has(mark));
-    assert!(all(Mark::Dropped), "jobs outlive `try_for_each`");
-    match ended {
-        Ok(()) => assert!(all(Mark::Finished), "`try_for_each` skipped a job"),
-        Err(TryError::Job(error)) => {
-            let id = ids[error.index().unwrap()];
-            if phase.answered(id, Way::ForEach, error.refusal().map_or(Ok(()), Err)).is_some() {
-                phase.check_result(id, Err(error));
-            }
-        }
-        Err(TryError::Failed(())) => unreachable!("no job gives an error"),
-    }
+fn large(job: Job) -> impl Future<Output = ()> {
+    let ballast = [0_u8; 9000];
+    job.run().map(move |_| _ = black_box(ballast))
 }
