@@ -1,7 +1,6 @@
 //! Work that gives up its slot and takes it back, against whatever else frees, wants or ends it.
 
 use std::future::pending;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::oneshot::{self, Sender};
@@ -44,14 +43,15 @@ fn a_job_that_returns_shares_the_slot_with_a_newcomer() {
 }
 
 #[test]
-fn a_job_that_returns_during_a_drain_ends_before_it() {
+fn a_job_that_returns_as_the_pool_is_released_ends_before_it_is_idle() {
     Model::of(Pool::builder(1)).check(|world| {
         let (subpool, (hold, job)) = (world.pool.subpool(1), after_a_wait(world, async {}));
         subpool.try_submit(job).unwrap();
         let ((), ran) = world.race(
             move |_| drop(hold),
             || {
-                block_on(subpool.release_timeout(Duration::MAX)).unwrap();
+                subpool.release();
+                block_on(subpool.wait_idle());
                 world.jobs.ran()
             },
         );
