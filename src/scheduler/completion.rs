@@ -36,6 +36,8 @@ pub(super) struct Completion {
     receiver: Option<(Waker, Interest)>,
     /// The jobs that have been accepted and have not ended.
     pub(super) unfinished: usize,
+    /// Those of them that were cancelled in the queue, and have yet to be dropped.
+    pub(super) cancelled: usize,
     /// Jobs from before this abort epoch are aborted.
     pub(super) aborted_at: u64,
     /// The first failure aborts the other jobs.
@@ -58,12 +60,14 @@ impl Completion {
     pub(super) fn deliver(&mut self, job: Job, effects: &mut Effects) -> bool {
         let (index, ends_the_rest) = (job.header().index, self.fails_fast && job.header().failed);
         self.unfinished -= 1;
+        // Its receiver has to say again that it waits, now that it may be for a slot.
+        let was_last_cancelled = job.header().cancelled && self.cancelled == 0;
         self.ready.jobs.push(job);
         let wanted = self.receiver.as_ref().is_some_and(|(_, interest)| match *interest {
             Interest::Count(count) => {
                 self.ready.jobs.len() >= count || self.unfinished == 0 || ends_the_rest
             }
-            Interest::Index(awaited) => index == awaited,
+            Interest::Index(awaited) => index == awaited || was_last_cancelled,
         });
         if wanted {
             self.wake_receiver(effects);
@@ -80,6 +84,11 @@ impl Completion {
                 self.wake_receiver(effects);
             }
         }
+    }
+
+    /// Whether a job is about to end without needing a slot.
+    pub(super) fn has_jobs_to_drop(&self) -> bool {
+        self.cancelled > 0 || self.aborted_at > 0
     }
 
     pub(super) fn refuse(&mut self, effects: &mut Effects) {

@@ -185,6 +185,12 @@ impl State {
             Event::Cancel(mut job, ticket) => {
                 self.leave_queue(&mut job, ticket);
                 (job.header_mut().cancelled, job.header_mut().blocking) = (true, false);
+                if let Some(completion) =
+                    job.header().completion.map(|id| &mut self.completions[id])
+                {
+                    completion.cancelled += 1;
+                    completion.stream.into_iter().for_each(|stream| self.limiter.unblock(stream));
+                }
                 self.workers.start(job, effects);
             }
             Event::Fire(signal) => effects.push(Effect::Fire(signal)),
@@ -389,6 +395,8 @@ impl State {
         if let Some(worker) = header.worker {
             completion.workers.remove(worker, |worker| self.workers.links(worker));
         }
+        // A closure that got no thread is cancelled too, but not in the queue.
+        completion.cancelled -= usize::from(header.cancelled && !header.blocking);
         let Some(job) = job else {
             completion.unfinished -= 1;
             return self.forget_if_done(id);
@@ -518,8 +526,10 @@ impl State {
         id: CompletionId,
         request: Request,
     ) {
-        let stream = self.stream_of(id, request);
-        self.limiter.block(holder, stream);
+        if !self.completions[id].has_jobs_to_drop() {
+            let stream = self.stream_of(id, request);
+            self.limiter.block(holder, stream);
+        }
     }
 
     /// The receiver has gone. Jobs that have not ended go on, and their results are dropped.

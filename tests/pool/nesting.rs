@@ -501,3 +501,16 @@ fn deadlocks_that_one_change_brings_about_in_many_keys_are_all_broken() {
         assert_eq!(pool.stats().rejected, KEYS as u64);
     });
 }
+
+#[test]
+fn a_refused_stream_that_waits_for_its_jobs_to_be_dropped_gets_no_other_refused() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let mut first = suspended(pool.run(jobs.held(0).then(|()| map_one(&pool))));
+        let second = suspended(pool.run(map_one(&pool)));
+        jobs.finish([0]).await;
+        // The second poll sees the refusal, and no worker has dropped the cancelled job yet.
+        assert!(first.poll().is_pending() && first.poll().is_pending());
+        assert_eq!((first.await, second.await), (Ok(Some(WouldDeadlock)), Ok(None)));
+    });
+}
