@@ -82,6 +82,8 @@ impl Extend<Effect> for Effects {
 
 pub(crate) enum Effect {
     WakeWorker(Waker),
+    /// Follows the wakes of an abort, whose jobs may have ended since the lock was released.
+    ClearLifoSlot,
     /// Wakes whoever awaits a result.
     WakeReceiver(Waker),
     /// Wakes a waiter.

@@ -11,6 +11,8 @@ use std::task::Waker;
 
 use futures_util::task::{ArcWake, WakerRef, waker_ref};
 
+use crate::shim::Runtime;
+
 pub(crate) struct JobWaker(Arc<Inner>);
 
 struct Inner {
@@ -43,6 +45,19 @@ impl ArcWake for Inner {
     fn wake_by_ref(this: &Arc<Self>) {
         if !this.is_stale.load(Relaxed) {
             this.worker.wake_by_ref();
+            // The job may have ended in between. Tokio's task state orders this load after that.
+            if this.is_stale.load(Relaxed) {
+                clear_lifo_slot();
+            }
         }
+    }
+}
+
+/// Lets other threads steal the task that this one has woken last, by putting an empty task in its
+/// place. It is for a wake that may have reached a worker after the job that it was meant for.
+#[cold]
+pub(crate) fn clear_lifo_slot() {
+    if let Some(runtime) = Runtime::current().filter(|runtime| !runtime.is_current_thread()) {
+        runtime.spawn(async {});
     }
 }

@@ -14,7 +14,7 @@ use super::lease_tasks::LeaseTasks;
 use super::observers::Watchdog;
 use super::state::{Denied, Destination, State};
 use crate::effect::{Effect, Effects};
-use crate::job::{FreeList, InheritedSpan, Job, Judge, PanicSink, current_span};
+use crate::job::{FreeList, InheritedSpan, Job, Judge, PanicSink, clear_lifo_slot, current_span};
 use crate::limiter::{Caller, FastPath, Feedback, LevelId, Limiter, ROOT, Request, Ticket};
 use crate::shim::{self, AtomicU64, Mutex, MutexGuard, Runtime};
 use crate::stats::Outcome;
@@ -159,6 +159,7 @@ impl Scheduler {
             }
             self.panics.contain(|| match effect {
                 Effect::WakeWorker(waker) | Effect::WakeReceiver(waker) => waker.wake(),
+                Effect::ClearLifoSlot => clear_lifo_slot(),
                 Effect::Notify(notify) => notify.notify_one(),
                 Effect::Fire(signal) => signal.fire(|wake| _ = self.panics.contain(wake)),
                 Effect::SpawnWorker(runtime, id) => workers::spawn_worker(self, &runtime, id),

@@ -452,10 +452,9 @@ impl State {
     pub(crate) fn abort_level(&mut self, level: LevelId, effects: &mut Effects) {
         let epoch = self.next_abort_epoch();
         self.limiter.abort(level, epoch);
-        let wake = |worker| self.workers.wake_if_busy(worker, effects);
         match level {
-            ROOT => self.workers.all().for_each(wake),
-            _ => self.limiter.workers_within(level).for_each(wake),
+            ROOT => self.workers.wake_busy(self.workers.all(), effects),
+            _ => self.workers.wake_busy(self.limiter.workers_within(level), effects),
         }
     }
 
@@ -471,9 +470,7 @@ impl State {
         for key in queued.chain(completion.stream).collect::<Vec<_>>() {
             self.limiter.cancel(key, |_| true);
         }
-        for worker in completion.workers.iter(|worker| self.workers.links(worker)) {
-            self.workers.wake_if_busy(worker, effects);
-        }
+        self.workers.wake_busy(completion.workers.iter(|id| self.workers.links(id)), effects);
     }
 
     /// Whether an abort has reached a job. If none has, the job need not ask again until the next.

@@ -259,11 +259,12 @@ impl Workers {
         }
     }
 
-    /// Has a worker look at its job again, if it has one.
-    pub(crate) fn wake_if_busy(&self, worker: WorkerId, effects: &mut Effects) {
-        let entry = &self.entries[worker];
-        if entry.state == State::Busy {
-            effects.extend(entry.waker.clone().map(Effect::WakeWorker));
+    /// Has those of `workers` that have a job look at it again.
+    pub(crate) fn wake_busy(&self, workers: impl Iterator<Item = WorkerId>, effects: &mut Effects) {
+        let busy = workers.map(|id| &self.entries[id]).filter(|entry| entry.state == State::Busy);
+        let mut wakers = busy.filter_map(|entry| entry.waker.clone()).peekable();
+        if wakers.peek().is_some() {
+            effects.extend(wakers.map(Effect::WakeWorker).chain([Effect::ClearLifoSlot]));
         }
     }
 
