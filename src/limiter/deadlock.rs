@@ -5,9 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::entry::{Position, State};
+use smallvec::SmallVec;
+
+use super::entry::{EntryId, Position, State};
 use super::lease;
-use super::request::LevelId;
+use super::request::{LevelId, Request};
 use super::tree::Tree;
 use crate::util::Key;
 
@@ -21,6 +23,8 @@ pub(super) struct DeadlockDetector {
     by_level: BTreeMap<(LevelId, u64), Key>,
     /// For a holder and a level: its waits there, and its slots that count in `Level::blocked`.
     blocked: BTreeMap<(Key, LevelId), (usize, usize)>,
+    /// A request, and work that awaits it inside `without_slot`.
+    without_slots: BTreeMap<Key, SmallVec<[EntryId; 1]>>,
     last_number: u64,
 }
 
@@ -44,9 +48,26 @@ impl DeadlockDetector {
         self.recount(tree, holder);
     }
 
+    /// `work` begins to wait for `request` without its slots. A holder may be waiting for `work`.
+    pub(super) fn block_without_slots<J>(
+        &mut self,
+        tree: &mut Tree<J>,
+        work: EntryId,
+        request: Key,
+    ) {
+        let all = self.without_slots.entry(request).or_default();
+        if !all.contains(&work) {
+            all.push(work);
+            tree.mark_path_dirty(tree.entries[request].request.level);
+        }
+    }
+
     /// Nobody waits for `request` any more.
     #[inline]
     pub(super) fn unblock<J>(&mut self, tree: &mut Tree<J>, request: Key) {
+        if !self.without_slots.is_empty() {
+            self.without_slots.remove(&request);
+        }
         while !self.is_empty() {
             let mut pairs = self.by_request.range((request, Key::MIN)..=(request, Key::MAX));
             let Some((&(_, holder), _)) = pairs.next() else { break };
@@ -92,12 +113,13 @@ impl DeadlockDetector {
         }
     }
 
-    /// The request to refuse, if `id` is deadlocked. No wait queue may be able to move.
+    /// The request to refuse or let through, if `id` is deadlocked. No wait queue may be able to move.
     pub(super) fn victim<J>(&self, tree: &Tree<J>, id: LevelId) -> Option<Key> {
         let level = &tree.levels[id];
         // Work that has given up its slots can take free ones back, end, and so unblock a holder.
-        let may_return = level.released > 0 && level.queue.is_empty();
-        if level.blocked == 0 || level.blocked != level.stats.running || may_return {
+        let may_return =
+            || level.released > 0 && level.queue.is_empty() && !self.all_released_wait(tree, id);
+        if level.blocked == 0 || level.blocked != level.stats.running || may_return() {
             return None;
         }
         let newest_first = self.by_level.range((id, 0)..=(id, u64::MAX)).rev();
@@ -105,17 +127,42 @@ impl DeadlockDetector {
         if tree.leased_levels > 0 && newest_first.clone().any(is_withheld) {
             return None;
         }
-        let returning = |key: Key| matches!(tree.entries[key].state, State::Returning);
-        let requests = newest_first.map(|(_, &request)| request).filter(|&key| !returning(key));
+        let requests = newest_first.map(|(_, &request)| request);
         let is_paused = |request: Key| tree.is_paused(tree.entries[request].request.level);
         if tree.paused_levels > 0 && requests.clone().any(is_paused) {
             return None;
         }
+        let returning = |key: &Key| matches!(tree.entries[*key].state, State::Returning);
+        let mut refusable = requests.clone().filter(|key| !returning(key));
         let waits = |request: &Key| matches!(tree.entries[*request].position, Position::Waits(_));
-        // If none has anything queued, they are streams, and their jobs want their slots back.
-        let stuck_stream =
-            || requests.clone().next().filter(|_| level.queue.heads().any(returning));
-        requests.clone().find(waits).or_else(stuck_stream)
+        let limits_passed = |key: &Key| {
+            let Request { level, weight, .. } = tree.entries[*key].request;
+            tree.path(level).filter(|(_, level)| !level.fits_ahead_of_the_line(weight)).count()
+        };
+        let best_return = requests.filter(returning).min_by_key(limits_passed);
+        (refusable.clone().find(waits))
+            .or_else(|| best_return.filter(|key| limits_passed(key) == 0))
+            // If none has anything queued, they are streams, whose jobs have given up their slots.
+            .or_else(|| {
+                let wants_slots_back = level.queue.heads().any(|key| returning(&key));
+                refusable.next().filter(|_| wants_slots_back || self.all_released_wait(tree, id))
+            })
+            // The capacity has fallen, so this goes over the limit.
+            .or(best_return)
+    }
+
+    /// Whether there is work within `id` that has given up its slots, and all of it awaits `id`.
+    fn all_released_wait<J>(&self, tree: &Tree<J>, id: LevelId) -> bool {
+        let level_of = |key: Key| tree.entries[key].request.level;
+        let needs_id =
+            |key: Key| tree.is_within(level_of(key), id) && !tree.is_paused(level_of(key));
+        let is_released = |&key: &Key| matches!(tree.entries[key].state, State::Released);
+        let waiting: BTreeSet<_> = (self.without_slots.iter())
+            .filter(|(request, _)| needs_id(**request))
+            .flat_map(|(_, all)| all.iter().filter_map(|&work| tree.find(work)))
+            .filter(|key| is_released(key) && tree.is_within(level_of(*key), id))
+            .collect();
+        !waiting.is_empty() && waiting.len() == tree.levels[id].released
     }
 }
 

@@ -158,6 +158,12 @@ impl Level {
         slots.saturating_sub(self.stats.running)
     }
 
+    /// Whether `weight` would fit but for those that wait at an ancestor.
+    pub(super) fn fits_ahead_of_the_line(&self, weight: usize) -> bool {
+        self.slots_for(weight)
+            <= self.stats.capacity.saturating_sub(self.stats.running - self.reserved)
+    }
+
     #[inline]
     pub(super) fn is_key(&self) -> bool {
         self.kind != Kind::Pool

@@ -221,7 +221,13 @@ impl<J> Limiter<J> {
         let key = self.insert(request, State::Waiting);
         self.tree.entries[key].has_job = has_job;
         self.start_waiting(key);
-        self.enter(key);
+        if self.tree.is_dirty() {
+            // A displaced waiter may have left slots free. They go out in order, and only once the
+            // caller can be notified.
+            self.tree.join_own_level(key);
+        } else {
+            self.enter(key);
+        }
         Some(key)
     }
 
@@ -617,6 +623,14 @@ impl<J> Limiter<J> {
         if matches!(self.tree.entries[request].state, State::Waiting | State::Stream(_)) {
             let holder = self.entry_of(holder).key;
             self.deadlock.block(&mut self.tree, holder, request);
+        }
+    }
+
+    /// Like `block`, inside `without_slot`.
+    pub(crate) fn block_without_slots(&mut self, holder: &mut Ticket, request: Key) {
+        if matches!(self.tree.entries[request].state, State::Waiting | State::Stream(_)) {
+            let holder = self.entry_of(holder);
+            self.deadlock.block_without_slots(&mut self.tree, holder, request);
         }
     }
 
@@ -1044,6 +1058,13 @@ impl<J> Limiter<J> {
             return false;
         };
         match self.tree.entries[key].tag {
+            // A return is never refused. It goes ahead of those who hold slots and have not started.
+            _ if matches!(self.tree.entries[key].state, State::Returning) => {
+                let level = self.tree.entries[key].request.level;
+                let path: Vec<_> = self.tree.path(level).map(|(id, _)| id).collect();
+                path.into_iter().for_each(|id| self.tree.recall_down_to(id, 0));
+                self.take_slots_back(self.tree.id_of(key));
+            }
             Some(tag) => {
                 let abort = self.cancel(key, |_| true) == 0;
                 self.deadlock.unblock(&mut self.tree, key);

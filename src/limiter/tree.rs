@@ -248,7 +248,9 @@ impl<J> Tree<J> {
             let level = &self.levels[id];
             let clear = alone && level.fits(request.weight) && !level.queue.is_ahead_of(rank);
             if !clear || self.is_paused(id) {
-                let may_move = !alone || level.reserved > 0 || level.lease.is_some();
+                // It may also be what shows that the level is deadlocked.
+                let may_move =
+                    !alone || level.reserved > 0 || level.blocked > 0 || level.lease.is_some();
                 self.join(key, id, false);
                 if may_move {
                     self.mark_dirty(id);
@@ -343,7 +345,13 @@ impl<J> Tree<J> {
         let serial = self.next_serial();
         let entry = &mut self.entries[key];
         (entry.serial, entry.rank) = (serial, entry.request.priority.into());
-        let id = entry.request.level;
+        self.join_own_level(key);
+    }
+
+    /// Puts an entry that holds nothing in its own level's wait queue, to be served in its turn.
+    #[inline]
+    pub(super) fn join_own_level(&mut self, key: Key) {
+        let id = self.entries[key].request.level;
         self.join(key, id, false);
         self.mark_dirty(id);
     }

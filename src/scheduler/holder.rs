@@ -84,6 +84,16 @@ pub(crate) fn for_each_ticket<P>(pool: &P, mut visit: impl FnMut(&mut Ticket)) {
     });
 }
 
+/// Visits the tickets of `pool` whose slots are given up if the calling code waits.
+#[inline]
+pub(crate) fn for_each_suspended_ticket<P>(pool: &P, mut visit: impl FnMut(&mut Ticket)) {
+    with_stack(|Stack { frames, depth }| {
+        let suspended =
+            frames[..*depth].iter_mut().filter(|frame| frame.suspended && frame.is_of(pool));
+        suspended.for_each(|frame| visit(&mut frame.ticket));
+    });
+}
+
 /// Whether `for_each_ticket` would visit any.
 #[inline]
 pub(crate) fn any_of<P>(pool: &P) -> bool {

@@ -522,10 +522,11 @@ impl State {
         holder: &mut Ticket,
         id: CompletionId,
         request: Request,
+        block: impl FnOnce(&mut Limiter<Job>, &mut Ticket, Key),
     ) {
         if !self.completions[id].has_jobs_to_drop() {
             let stream = self.stream_of(id, request);
-            self.limiter.block(holder, stream);
+            block(&mut self.limiter, holder, stream);
         }
     }
 

@@ -60,7 +60,7 @@ pub fn check_the_end(script: &Script, journal: &Journal, view: &View) {
             None => assert_eq!(events.len(), 1, "step {id} gave {events:?}"),
         }
     }
-    assert_eq!(log.dropped_inside_abort, [], "jobs were dropped by the call that aborted them");
+    assert!(log.dropped_inside_abort.is_empty(), "jobs were dropped by the call that aborted them");
     for (first, step) in script.numbered_steps() {
         match step {
             Step::Control(_, Control::Watch(watch)) if watch != Watch::Closed => {

@@ -118,7 +118,7 @@ fn play(script: &Script, take_steps: impl AsyncFnOnce(&mut Rig)) {
 
         rig.forget_keys();
         rest().await;
-        assert_eq!(rig.view().keys, [], "idle keys outlive `forget`");
+        assert!(rig.view().keys.is_empty(), "idle keys outlive `forget`");
 
         drop(rig);
         rest().await;

@@ -514,3 +514,48 @@ fn a_refused_stream_that_waits_for_its_jobs_to_be_dropped_gets_no_other_refused(
         assert_eq!((first.await, second.await), (Ok(Some(WouldDeadlock)), Ok(None)));
     });
 }
+
+/// A `run` inside another, whose inner one goes without its slot until the job `id` is finished.
+fn run_in_run(pool: &Pool, jobs: &Jobs, id: usize) -> Job<Admission> {
+    let (pool, wait) = (pool.clone(), formic::without_slot(jobs.held(id)));
+    Box::pin(async move { pool.run(pool.run(wait)).await? })
+}
+
+#[test]
+fn a_job_whose_inner_run_wants_its_slot_back_counts_as_waiting() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let returning = Caller::start(run_in_run(&pool, &jobs, 0)).await;
+        let nested = nest((Way::Submit, Way::Submit), &pool, jobs.held(1), &pool).await;
+        jobs.finish([0]).await;
+        jobs.finish([1]).await;
+        assert_eq!((nested.answer().await, returning.answer().await), (Err(WouldDeadlock), Ok(())));
+    });
+}
+
+#[test]
+fn an_inner_run_gets_its_slot_back_though_the_capacity_has_fallen_to_that_of_the_outer() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let returning = Caller::start(run_in_run(&pool, &jobs, 0)).await;
+        pool.tune(1).unwrap();
+        jobs.finish([0]).await;
+        assert_eq!(returning.answer().await, Ok(()));
+    });
+}
+
+#[test]
+fn a_stream_is_refused_if_its_job_awaits_the_consumers_slot_without_one_of_its_own() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let (inner, wait) = (pool.clone(), jobs.held(0));
+        let item = formic::without_slot(async move { wait.then(|()| inner.run(async {})).await });
+        let mut results = pool.map(stream::iter([item]), |item| item).boxed();
+        let consumer =
+            Caller::start(pool.try_spawn(async move { results.next().await }).unwrap()).await;
+        pool.tune(1).unwrap();
+        jobs.finish([0]).await;
+        let first = consumer.answer().await.unwrap().unwrap();
+        assert_eq!(first.unwrap_err().refusal(), Some(WouldDeadlock));
+    });
+}

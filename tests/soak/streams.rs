@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use formic::{JobError, Map, MapBlocking, Pool, SubmitError, TryError};
+use formic::{JobError, Map, Pool, SubmitError, TryError};
 use futures::{FutureExt, StreamExt, stream};
 
 use crate::job::Job;
@@ -28,7 +28,7 @@ pub async fn map(phase: &Phase, way: Way, jobs: Vec<Job>, pool: &Pool, lookahead
             chosen.fold(pool.map_unordered(items, Job::run), Map::lookahead).boxed()
         }
         Way::MapBlocking => {
-            chosen.fold(pool.map_blocking(items, Job::run_blocking), MapBlocking::lookahead).boxed()
+            chosen.fold(pool.map_blocking(items, Job::run_blocking), Map::lookahead).boxed()
         }
         _ => chosen.fold(pool.map(items, Job::run), Map::lookahead).boxed(),
     };

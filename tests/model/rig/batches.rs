@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Poll;
 
-use formic::{Group, JobError, Map, MapBlocking, Pool, SubmitError};
+use formic::{Group, JobError, Map, Pool, SubmitError};
 use futures::stream::{self, LocalBoxStream};
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Mutex;
@@ -81,7 +81,7 @@ impl StreamRig {
         let results = match kind {
             Batch::MapBlocking => {
                 let results = pool.map_blocking(items, TestJob::return_at_once);
-                chosen.fold(results, MapBlocking::lookahead).boxed_local()
+                chosen.fold(results, Map::lookahead).boxed_local()
             }
             Batch::Map => {
                 chosen.fold(pool.map(items, TestJob::perform), Map::lookahead).boxed_local()

@@ -35,8 +35,8 @@ impl Model<'_> {
     pub(super) fn wait(&mut self, id: Id) {
         let call = self.work[&id].call;
         match call.max_wait.or(self.setup.max_wait) {
-            _ if self.full_level(call.level).is_some() => {}
             Some(0) => self.refuse(id, SubmitError::Timeout),
+            _ if self.full_level(call.level).is_some() => {}
             wait => {
                 let deadline = wait.map(|wait| self.now.saturating_add(wait));
                 self.work_mut(id).phase = Phase::Waiting { deadline };

@@ -164,3 +164,20 @@ fn a_key_that_keeps_being_forgotten_never_has_two_limits() {
         assert_eq!((gauge.peak(), gauge.entries()), (1, 600));
     });
 }
+
+#[test]
+fn the_waiters_of_subpools_that_are_gone_do_not_count_for_a_later_key() {
+    paused(async {
+        let pool = Pool::new(1);
+        let _permit = pool.try_reserve().unwrap();
+        {
+            let inner = pool.subpool(1).subpool(1);
+            let key = inner.keyed(1).max_waiting(1).get("old");
+            let bounded = suspended(key.reserve());
+            let _unbounded = suspended(inner.reserve());
+            drop(bounded);
+        }
+        let key = pool.keyed(1).max_waiting(0).get("new");
+        assert_eq!(key.reserve().await.err(), Some(Overload));
+    });
+}

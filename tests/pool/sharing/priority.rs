@@ -131,3 +131,32 @@ fn a_handle_keeps_its_other_settings() {
         assert_eq!(timed(handle.reserve()).await.1, MINUTE);
     });
 }
+
+#[test]
+fn a_caller_is_served_if_the_waiter_that_it_displaces_leaves_its_slots_free() {
+    paused(async {
+        let pool = Pool::builder(2).max_waiting(1).build().unwrap();
+        let (_permit, subpool) = (pool.try_reserve().unwrap(), pool.subpool(2));
+        let (heavy, urgent) = (subpool.with_weight(2), subpool.with_priority(High));
+        // It has the subpool's slots, and waits for the root's.
+        let displaced = suspended(heavy.reserve());
+        assert!(urgent.reserve().await.is_ok());
+        assert_eq!(displaced.await.err(), Some(Overload));
+    });
+}
+
+#[test]
+fn a_caller_that_displaces_a_waiter_keeps_to_the_arrival_order_of_its_key() {
+    paused(async {
+        let (pool, jobs) = (Pool::builder(1).max_waiting(2).build().unwrap(), Jobs::default());
+        let (permit, key) = (pool.try_reserve().unwrap(), pool.keyed(1).get("key"));
+        let [low, high] = [Low, High].map(|priority| key.with_priority(priority));
+        let displaced = suspended(low.submit(jobs.quick(0)));
+        let early = suspended(key.submit(jobs.quick(1)));
+        let late = suspended(high.submit(jobs.quick(2)));
+        drop(permit);
+        assert_eq!(tokio::join!(displaced, early, late), (Err(Overload), Ok(()), Ok(())));
+        pool.wait_idle().await;
+        assert_eq!(jobs.started(), [1, 2]);
+    });
+}
