@@ -84,7 +84,7 @@ impl Client {
         let usage = self.peaks.apply(usage, now, self.linger());
         let call = match self.told {
             _ if usage.drained && self.known_until.is_none() => {
-                (self.told, self.due) = (None, now);
+                (self.told, self.failures, self.due) = (None, 0, now);
                 return None;
             }
             _ if usage.drained => Call::Leave,
@@ -113,7 +113,8 @@ impl Client {
 
     /// When to poll again, even if nothing happens. `None` once it has left.
     pub(super) fn wake_at(&self, now: Instant) -> Option<Instant> {
-        if self.known_until.is_none() && self.told.is_none() {
+        // A join that failed may have taken so long that the store has forgotten it too.
+        if self.known_until.is_none() && self.told.is_none() && self.failures == 0 {
             return None;
         }
         let next = self.due.min(self.peaks.began + self.linger());
@@ -227,6 +228,24 @@ impl Peaks {
             demand: self.current.0.max(self.previous.0),
             minimum: if usage.blocked > 0 { usage.minimum } else { minimum },
             ..usage
+        }
+    }
+}
+
+#[cfg(all(test, not(formic_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_join_is_tried_again_after_failures_that_each_outlast_the_lease() {
+        let (lease, mut now) = (Duration::from_secs(1), Instant::now());
+        let mut client = Client::new(lease, 1, now);
+        for _ in 0..3 {
+            while client.poll(now, Usage::default()).is_none() {
+                now = client.wake_at(now).expect("it has not left");
+            }
+            now += lease * 2;
+            client.on_failure(now);
         }
     }
 }
