@@ -169,8 +169,10 @@ pub(super) fn withholds_slots<J>(tree: &Tree<J>, request: Key, top: LevelId) -> 
 fn measure<J>(tree: &mut Tree<J>, id: LevelId, entries: usize) -> Usage {
     let level = &tree.levels[id];
     let (running, capacity) = (level.stats.running, level.stats.capacity);
-    let entries = if tree.is_paused(id) { 0 } else { entries.min(capacity) };
-    let (mut next, mut total) = (0, running);
+    let started = running - level.reserved;
+    let (entries, mut total) =
+        if tree.is_paused(id) { (0, started) } else { (entries.min(capacity), running) };
+    let mut next = 0;
     for key in level.queue.iter(|key| &tree.entries[key].in_wait_queue).take(entries) {
         let entry = &tree.entries[key];
         let slots = level.slots_for(entry.request.weight);
@@ -183,7 +185,7 @@ fn measure<J>(tree: &mut Tree<J>, id: LevelId, entries: usize) -> Usage {
     }
     let blocked = if next > 0 && level.blocked == running { running } else { 0 };
     let drained = tree.is_closed(id) && level.meets(Condition::Idle);
-    let (started, reachable) = (running - level.reserved, tree.reachable_capacity(id));
+    let reachable = tree.reachable_capacity(id);
 
     let lease = lease_of(&mut tree.levels[id]);
     lease.note_demand(total.saturating_add(lease.refused), next);

@@ -212,6 +212,23 @@ async fn slots_that_wait_for_the_parent_go_to_another_process() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn slots_that_wait_for_a_paused_parent_are_no_demand() {
+    let server = RedisServer::start();
+    let (limit, parent) = (Limit::new(&server, LONG_LEASE, 4).await, Pool::new(4));
+    let (pool, full) = (limit.join_under(&parent).await, parent.with_weight(4).reserve().await);
+    let mut waiters = Box::pin(futures::future::join_all((0..4).map(|_| pool.run(async {}))));
+    assert!(poll!(&mut waiters).is_pending());
+    parent.pause();
+
+    let other = limit.join().await;
+    let all = soon(futures::future::join_all((0..4).map(|_| other.reserve()))).await;
+    drop((all, full));
+    parent.resume();
+    assert_eq!(soon(waiters).await, [Ok(()); 4]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_job_without_its_slot_lends_it_to_another_process() {
     let mut starved = Starved::new(1, Pool::builder(8)).await;
     let (pool, other) = (starved.pool.clone(), starved.other.clone());
