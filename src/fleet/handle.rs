@@ -58,7 +58,8 @@ impl Fleet {
     ///
     /// Each call opens a connection and spawns a task on the current runtime, so clone the subpool
     /// rather than ask again. The slots go back to the store after a [drain](Pool::shutdown), or once
-    /// the subpool has no handle and no work. If the runtime shuts down first, the subpool is closed.
+    /// the subpool has no handle and no work. If the runtime shuts down first, the subpool is closed
+    /// for good and its queued jobs are cancelled.
     ///
     /// # Errors
     ///

@@ -50,6 +50,8 @@ pub(crate) struct Usage {
 #[derive(Default)]
 pub(super) struct Lease {
     pub(super) slots: usize,
+    /// Nobody will renew it again.
+    pub(super) abandoned: bool,
     deadline: Option<Instant>,
     deadlocked: bool,
     last_read: Usage,
@@ -196,6 +198,6 @@ fn measure<J>(tree: &mut Tree<J>, id: LevelId, entries: usize) -> Usage {
     Usage { running, demand, minimum, blocked, has_queue, has_refused, drained }
 }
 
-fn lease_of(level: &mut Level) -> &mut Lease {
+pub(super) fn lease_of(level: &mut Level) -> &mut Lease {
     level.lease.as_mut().expect("the level is leased")
 }

@@ -879,7 +879,8 @@ impl<J> Limiter<J> {
     }
 
     pub(crate) fn reopen(&mut self, id: LevelId) {
-        self.tree.levels[id].closed = false;
+        let level = &mut self.tree.levels[id];
+        level.closed = level.lease.as_ref().is_some_and(|lease| lease.abandoned);
         self.settings_changed(id);
     }
 
@@ -959,6 +960,13 @@ impl<J> Limiter<J> {
     pub(crate) fn renew_lease(&mut self, id: LevelId, grant: Grant, now: Instant) {
         self.leases.set(&mut self.tree, id, Some(grant));
         self.expire_leases(now);
+    }
+
+    /// Closes `id` for good, and cancels the jobs that would wait for ever.
+    pub(crate) fn abandon_lease(&mut self, id: LevelId) {
+        lease::lease_of(&mut self.tree.levels[id]).abandoned = true;
+        self.cancel_within(id, |_| true);
+        self.close(id);
     }
 
     fn end_lease(&mut self, id: LevelId) {

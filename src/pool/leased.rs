@@ -12,8 +12,8 @@ use crate::limiter::{Grant, Level, LevelId, Limiter, Usage};
 use crate::scheduler::{Drains, Scheduler};
 use crate::shim;
 
-/// It does not keep the subpool alive. Dropping it closes the subpool, which would otherwise keep
-/// its callers waiting for ever.
+/// It does not keep the subpool alive. Dropping it closes the subpool for good, which would
+/// otherwise keep its callers and queued jobs waiting for ever.
 pub(crate) struct LeasedLevel {
     pub(crate) scheduler: Arc<Scheduler>,
     /// Notified when the usage has to be read, and when the subpool is gone.
@@ -54,6 +54,6 @@ impl LeasedLevel {
 
 impl Drop for LeasedLevel {
     fn drop(&mut self) {
-        self.update(Limiter::close);
+        self.update(Limiter::abandon_lease);
     }
 }

@@ -120,8 +120,17 @@ async fn a_drain_succeeds_without_the_store() {
 #[test]
 #[ignore = "needs redis-server"]
 fn a_subpool_is_closed_with_the_runtime_that_held_its_lease() {
-    let runtime = tokio::runtime::Runtime::new().unwrap();
-    let (pool, _relay, _server) = runtime.block_on(behind_relay(&Pool::new(8)));
-    drop(runtime);
+    let [first, second] = [(); 2].map(|()| tokio::runtime::Runtime::new().unwrap());
+    let parent = Pool::builder(8).queue(2).build().unwrap();
+    let (pool, _relay, _server) = first.block_on(behind_relay(&parent));
+    let _held = second.block_on(pool.with_weight(2).reserve()).unwrap();
+    let queued = [&first, &second].map(|it| it.block_on(pool.spawn(async {})).unwrap());
+    drop(first);
+    assert_eq!(pool.try_reserve().unwrap_err(), SubmitError::Closed);
+    for job in queued {
+        assert!(second.block_on(soon(job)).unwrap_err().is_cancelled());
+    }
+
+    pool.reboot();
     assert_eq!(pool.try_reserve().unwrap_err(), SubmitError::Closed);
 }
