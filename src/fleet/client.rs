@@ -198,7 +198,7 @@ impl Client {
         let slots = self.slots();
         self.hinted
             || usage.drained
-            || usage.blocked != told.blocked
+            || (usage.blocked, usage.can_refuse) != (told.blocked, told.can_refuse)
             || usage.running.max(slots) != self.booked
             // One that is short already is hinted when there is more for it.
             || (usage.demand > slots && told.demand <= slots)

@@ -85,6 +85,12 @@ impl DeadlockDetector {
         }
     }
 
+    /// Whether any request that blocks a holder at `id` is of a kind that can be refused.
+    pub(super) fn can_refuse<J>(&self, tree: &Tree<J>, id: LevelId) -> bool {
+        let mut requests = self.by_level.range((id, 0)..=(id, u64::MAX));
+        requests.any(|(_, &key)| !matches!(tree.entries[key].state, State::Returning))
+    }
+
     fn end_wait<J>(&mut self, tree: &mut Tree<J>, holder: Key, request: Key) {
         self.by_holder.remove(&(holder, request));
         let number = self.by_request.remove(&(request, holder)).expect("the indexes agree");

@@ -38,6 +38,8 @@ pub(crate) struct Usage {
     pub(crate) minimum: usize,
     /// The slots in use, if the holder of each waits for another.
     pub(crate) blocked: usize,
+    /// One of those waits can be refused, which that of work that wants its slots back can't.
+    pub(crate) can_refuse: bool,
     /// Work is waiting for a slot now.
     pub(crate) has_queue: bool,
     /// A caller has been refused one since the last reading.
@@ -195,7 +197,7 @@ fn measure<J>(tree: &mut Tree<J>, id: LevelId, entries: usize) -> Usage {
     // Slots that an ancestor has no room for are better used by another process.
     let demand = lease.peak.min(reachable).max(started).max(minimum);
     let (has_queue, has_refused) = (next > 0, lease.refused > 0);
-    Usage { running, demand, minimum, blocked, has_queue, has_refused, drained }
+    Usage { running, demand, minimum, blocked, can_refuse: false, has_queue, has_refused, drained }
 }
 
 pub(super) fn lease_of(level: &mut Level) -> &mut Lease {

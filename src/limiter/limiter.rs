@@ -982,7 +982,8 @@ impl<J> Limiter<J> {
     }
 
     pub(crate) fn read_usage(&mut self, id: LevelId) -> Usage {
-        self.leases.read(&mut self.tree, id)
+        let usage = self.leases.read(&mut self.tree, id);
+        Usage { can_refuse: usage.blocked > 0 && self.deadlock.can_refuse(&self.tree, id), ..usage }
     }
 
     /// A caller found no room, and could not wait.

@@ -1,12 +1,14 @@
 //! Work that awaits its own fleet's subpool. Only a wait that no lease can end is a deadlock.
 
+use std::collections::BTreeMap;
+
 use formic::{Pool, SubmitError};
 use futures::{StreamExt, join, stream};
 use tokio::sync::Barrier;
 
 use crate::calls::Starved;
 use crate::support::partner::{Partner, load};
-use crate::support::{LONG_LEASE, Limit, RedisServer, soon, until};
+use crate::support::{KEY, LONG_LEASE, Limit, RedisServer, soon, until};
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
@@ -66,4 +68,28 @@ async fn a_deadlock_between_processes_is_refused_once() {
     let mut results: [_; 2] = soon(async { join!(nest(&one), nest(&other)) }).await.into();
     results.sort_by_key(Result::is_err);
     assert_eq!(results, [Ok(()), Err(SubmitError::WouldDeadlock)]);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_deadlock_that_a_job_completes_by_wanting_its_slot_back_is_refused_elsewhere() {
+    let server = RedisServer::start();
+    let limit = Limit::new(&server, LONG_LEASE, 2).await;
+    let (one, other, lent) = (limit.join().await, limit.join().await, Barrier::new(2));
+    let other_is_blocked = || {
+        let hash: BTreeMap<String, Vec<u8>> = server.query(&["HGETALL", KEY]);
+        // `blocked` is the eighth number of a process.
+        hash.values().any(|value| value.get(56..64) == Some(&1_f64.to_be_bytes()))
+    };
+    let lend = formic::without_slot(async {
+        lent.wait().await;
+        until(other_is_blocked).await;
+    });
+    let lender = one.run(async { one.run(lend).await });
+    let borrower = async {
+        lent.wait().await;
+        other.run(async { other.run(async {}).await }).await
+    };
+    let results = soon(async { join!(lender, borrower) }).await;
+    assert_eq!(results, (Ok(Ok(())), Ok(Err(SubmitError::WouldDeadlock))));
 }

@@ -71,7 +71,7 @@ local function plan(processes, limit, clock)
 end
 
 local function lease_call(call, field, sequence, lease, declared, claimed, running, demand, minimum,
-                          blocked, stored_limit, limit_time, connected_for)
+                          blocked, can_refuse, stored_limit, limit_time, connected_for)
   local header, all = load()
   local clock = advance_clock(header, call ~= 'join' and header.lease == lease)
   local processes, own = expire(all, field, clock)
@@ -122,8 +122,14 @@ local function lease_call(call, field, sequence, lease, declared, claimed, runni
     me.turn = clock + min(TURN_MS_PER_SLOT * limit, floor(lease / 5))
   end
   local deadlocked = blocked > 0 and is_deadlock(processes, limit)
-  -- One refusal is enough, so no other process is told.
-  if deadlocked then me.blocked = 0 end
+  if deadlocked and can_refuse == 1 then
+    -- One refusal is enough, so no other process is told.
+    me.blocked = 0
+  elseif deadlocked then
+    deadlocked = false
+    -- Only once, or two that can't refuse would have each other call for ever.
+    if not old or old.blocked ~= blocked then hint_blocked(processes, me) end
+  end
   if why ~= RECOVERING then
     local is_contended = find_contention(sharing)
     -- It needs no hint, since it is about to be answered.

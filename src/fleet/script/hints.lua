@@ -62,6 +62,13 @@ local function send_hints(processes, free, crowded, is_contended)
   end
 end
 
+-- `me` can't break a deadlock, so the first of the others that can is to hear of it.
+local function hint_blocked(processes, me)
+  for _, p in ipairs(processes) do
+    if p ~= me and p.blocked > 0 then hint(p) end
+  end
+end
+
 -- How soon something changes for `me` that nobody will call about: its turn ends, or a process
 -- expires whose slots it could use.
 local function next_change(me, processes, clock)

@@ -76,10 +76,10 @@ impl Request {
             Call::Renew => "renew",
             Call::Leave => "leave",
         };
-        let Usage { running, demand, minimum, blocked, .. } = self.usage;
+        let Usage { running, demand, minimum, blocked, can_refuse, .. } = self.usage;
         let StoredLimit { limit, time } = self.stored_limit;
         let terms = (call, id, self.sequence, self.lease.as_millis(), self.declared_limit);
-        let slots = (self.claimed, running, demand, minimum, blocked);
+        let slots = (self.claimed, running, demand, minimum, blocked, can_refuse);
         (terms, slots, limit, time, connected_for.as_millis()).to_redis_args()
     }
 }
