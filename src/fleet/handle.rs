@@ -34,8 +34,8 @@ use crate::{ConfigError, Pool};
 /// So the limit holds as long as its running work ends in the other 30%. If not, the excess is that
 /// work and no more.
 ///
-/// This assumes one primary at a time, and clocks that run at about the same rate. It is not a lock
-/// for data.
+/// This assumes one primary at a time, and clocks that run at about the same rate and do not jump
+/// forward. It is not a lock for data.
 ///
 /// # Outages
 ///
