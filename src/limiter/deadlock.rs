@@ -141,13 +141,12 @@ impl DeadlockDetector {
         let returning = |key: &Key| matches!(tree.entries[*key].state, State::Returning);
         let mut refusable = requests.clone().filter(|key| !returning(key));
         let waits = |request: &Key| matches!(tree.entries[*request].position, Position::Waits(_));
-        let limits_passed = |key: &Key| {
-            let Request { level, weight, .. } = tree.entries[*key].request;
-            tree.path(level).filter(|(_, level)| !level.fits_ahead_of_the_line(weight)).count()
-        };
-        let best_return = requests.filter(returning).min_by_key(limits_passed);
+        let best_return = requests
+            .filter(returning)
+            .min_by_key(|&key| limits_passed(tree, key))
+            .filter(|&key| !would_pass_a_lease(tree, key));
         (refusable.clone().find(waits))
-            .or_else(|| best_return.filter(|key| limits_passed(key) == 0))
+            .or_else(|| best_return.filter(|&key| limits_passed(tree, key) == 0))
             // If none has anything queued, they are streams, whose jobs have given up their slots.
             .or_else(|| {
                 let wants_slots_back = level.queue.heads().any(|key| returning(&key));
@@ -170,6 +169,20 @@ impl DeadlockDetector {
             .collect();
         !waiting.is_empty() && waiting.len() == tree.levels[id].released
     }
+}
+
+/// The levels at which an entry would not fit, even ahead of the line.
+fn limits_passed<J>(tree: &Tree<J>, key: Key) -> usize {
+    let Request { level, weight, .. } = tree.entries[key].request;
+    tree.path(level).filter(|(_, level)| !level.fits_ahead_of_the_line(weight)).count()
+}
+
+/// Whether an entry waits for slots that other processes may be using.
+fn would_pass_a_lease<J>(tree: &Tree<J>, key: Key) -> bool {
+    let entry = &tree.entries[key];
+    let Position::Waits(id) = entry.position else { return false };
+    let level = &tree.levels[id];
+    level.lease.is_some() && !level.fits_ahead_of_the_line(entry.request.weight)
 }
 
 /// The levels that both entries pass through.

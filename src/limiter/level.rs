@@ -154,14 +154,18 @@ impl Level {
 
     #[inline]
     pub(super) fn free(&self) -> usize {
-        let slots = self.lease.as_ref().map_or(self.stats.capacity, |lease| lease.slots);
-        slots.saturating_sub(self.stats.running)
+        self.usable_slots().saturating_sub(self.stats.running)
+    }
+
+    #[inline]
+    fn usable_slots(&self) -> usize {
+        self.lease.as_ref().map_or(self.stats.capacity, |lease| lease.slots)
     }
 
     /// Whether `weight` would fit but for those that wait at an ancestor.
     pub(super) fn fits_ahead_of_the_line(&self, weight: usize) -> bool {
         self.slots_for(weight)
-            <= self.stats.capacity.saturating_sub(self.stats.running - self.reserved)
+            <= self.usable_slots().saturating_sub(self.stats.running - self.reserved)
     }
 
     #[inline]

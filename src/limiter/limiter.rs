@@ -1067,12 +1067,12 @@ impl<J> Limiter<J> {
             return false;
         };
         match self.tree.entries[key].tag {
-            // A return is never refused. It goes ahead of those who hold slots and have not started.
+            // A return is never refused.
             _ if matches!(self.tree.entries[key].state, State::Returning) => {
-                let level = self.tree.entries[key].request.level;
-                let path: Vec<_> = self.tree.path(level).map(|(id, _)| id).collect();
-                path.into_iter().for_each(|id| self.tree.recall_down_to(id, 0));
-                self.take_slots_back(self.tree.id_of(key));
+                if self.tree.force(key) {
+                    let event = self.finish_return(key);
+                    self.events.push_back(event);
+                }
             }
             Some(tag) => {
                 let abort = self.cancel(key, |_| true) == 0;

@@ -263,6 +263,16 @@ impl<J> Tree<J> {
         true
     }
 
+    /// Gives an entry its slots at the level where it waits, whether or not they are free, and lets
+    /// it climb on. Returns whether it got them all.
+    pub(super) fn force(&mut self, key: Key) -> bool {
+        let id = self.leave(key);
+        self.recall_down_to(id, 0);
+        self.mark_dirty(id);
+        let parent = self.take_slots(key, id);
+        self.climb(key, parent)
+    }
+
     /// Gives an entry that holds nothing its slots at every level, whether or not they are free.
     #[inline]
     pub(super) fn take_all_slots(&mut self, key: Key) {

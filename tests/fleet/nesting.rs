@@ -93,3 +93,27 @@ async fn a_deadlock_that_a_job_completes_by_wanting_its_slot_back_is_refused_els
     let results = soon(async { join!(lender, borrower) }).await;
     assert_eq!(results, (Ok(Ok(())), Ok(Err(SubmitError::WouldDeadlock))));
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn work_that_passes_its_keys_limit_to_get_its_slot_back_still_waits_for_a_grant() {
+    let server = RedisServer::start();
+    let limit = Limit::new(&server, LONG_LEASE, 2).await;
+    let (one, other, lent) = (limit.join().await, limit.join().await, Barrier::new(2));
+    let key = one.keyed(2).get(());
+    let lend = formic::without_slot(async {
+        lent.wait().await;
+        lent.wait().await;
+    });
+    let lender = key.run(key.run(lend));
+    let borrower = async {
+        lent.wait().await;
+        let permit = other.reserve().await.unwrap();
+        key.tune(1).unwrap();
+        lent.wait().await;
+        until(|| key.running() != 1).await;
+        assert_eq!((key.running(), one.running()), (2, 1));
+        drop(permit);
+    };
+    assert_eq!(soon(async { join!(lender, borrower) }).await.0, Ok(Ok(())));
+}

@@ -559,3 +559,18 @@ fn a_stream_is_refused_if_its_job_awaits_the_consumers_slot_without_one_of_its_o
         assert_eq!(first.unwrap_err().refusal(), Some(WouldDeadlock));
     });
 }
+
+#[test]
+fn an_inner_run_passes_no_limit_but_the_one_that_has_fallen_to_get_its_slot_back() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let subpool = pool.subpool(2);
+        let returning = Caller::start(run_in_run(&subpool, &jobs, 0)).await;
+        let permit = pool.try_reserve().unwrap();
+        subpool.tune(1).unwrap();
+        jobs.finish([0]).await;
+        assert!(returning.is_waiting().await);
+        drop(permit);
+        assert_eq!(returning.answer().await, Ok(()));
+    });
+}
