@@ -9,32 +9,29 @@ use plotters::{
 
 use super::{
     rounds::{Row, WALL},
-    summary::{Family, against_main},
+    summary::{Family, QUEUED, against_main},
 };
 
 /// Each bar, with the name of its peer.
 const BARS: &[(Family, &str)] = &[
-    (against_main("submit, ready jobs", &["submit/ready"]), SPAWN),
-    (against_main("submit, 1 KiB jobs", &["submit/1KiB"]), SPAWN),
-    (against_main("submit, one yield", &["submit/yield"]), SPAWN),
-    (against_main("submit, 10 ms sleep", &["submit/ants"]), SPAWN),
-    (against_main("submit, computing", &["submit/comp"]), SPAWN),
-    (against_main("invoke", &["invoke"]), SPAWN),
-    (against_main("spawn and await", &["spawn"]), SPAWN),
-    (against_main("Group", &["group"]), "capped JoinSet"),
-    (against_main("map", &["map"]), "spawn + buffered"),
-    (against_main("run", &["run"]), "Semaphore::acquire"),
-    (against_main("subpool", &["subpool"]), "two Semaphores"),
-    (against_main("keyed", &["keyed"]), "map of Semaphores"),
-    (against_main("layers", &["layer"]), "tower's global limit"),
+    (against_main("submit", &["suspend/submit"]), SPAWN),
+    (QUEUED.called("submit, with a queue"), SPAWN),
+    (against_main("submit, with metrics", &["suspend/observed"]), "the same, with metrics"),
+    (against_main("map_unordered", &["suspend/map_unordered"]), STREAM),
+    (against_main("try_for_each", &["suspend/try_for_each"]), STREAM),
+    (against_main("Group", &["suspend/group"]), "capped JoinSet"),
+    (against_main("subpool", &["suspend/subpool"]), "two Semaphores"),
+    (against_main("keyed", &["suspend/keyed"]), "map of Semaphores"),
+    (against_main("run", &["suspend/run"]), "Semaphore::acquire"),
 ];
+const STREAM: &str = "spawn + buffer_unordered";
 const SPAWN: &str = "Semaphore + spawn";
 
 const FONT: &str = "sans-serif";
 const BAR: RGBColor = RGBColor(47, 111, 179);
 const MUTED: RGBColor = RGBColor(100, 100, 100);
-const LABELS_WIDTH: i32 = 370;
-const PEERS_WIDTH: i32 = 190;
+const LABELS_WIDTH: i32 = 410;
+const PEERS_WIDTH: i32 = 225;
 
 pub fn draw(rows: &[Row], path: &Path) -> anyhow::Result<()> {
     let measured = |(family, peer): &(Family, &'static str)| {
@@ -48,7 +45,7 @@ pub fn draw(rows: &[Row], path: &Path) -> anyhow::Result<()> {
     let canvas = SVGBackend::new(path, (900, 110 + 28 * bars.len() as u32)).into_drawing_area();
     canvas.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&canvas)
-        .caption("formic's speed, as a multiple of its peer's", (FONT, 24))
+        .caption("Speed on jobs that suspend, as a multiple of the peer's", (FONT, 24))
         .margin(12)
         .margin_left(LABELS_WIDTH)
         .x_label_area_size(45)

@@ -29,10 +29,19 @@ pub const QUEUED: Family = Family {
     ratio: |row, clock| row.speed_of("formic-queue", clock),
     ..against_main("suspending: submit with a queue", SUSPENDING)
 };
-pub const LOOPS: Family = Family {
+const LOOPS: Family = Family {
     ratio: |row, clock| row.speed_of("loops", clock),
     ..against_main("suspending: bare loops", SUSPENDING)
 };
+
+/// The ways in that make up the headline figure, with equal weight.
+const HEADLINE: [Family; 5] = [
+    against_main("submit", SUSPENDING),
+    QUEUED.called("queue"),
+    against_main("map_unordered", &["suspend/map_unordered"]),
+    against_main("Group", &["suspend/group"]),
+    against_main("run", &["suspend/run"]),
+];
 
 const FAMILIES: &[Family] = &[
     against_main("suspending: submit", SUSPENDING),
@@ -77,6 +86,10 @@ const FAMILIES: &[Family] = &[
 ];
 
 impl Family {
+    pub const fn called(self, label: &'static str) -> Self {
+        Self { label, ..self }
+    }
+
     fn ratios<'a>(&self, rows: &'a [Row], clock: Clock) -> Vec<(f64, &'a str)> {
         let belongs = |row: &&Row| self.prefixes.iter().any(|p| row.name.starts_with(p));
         let ratio = |row: &'a Row| Some(((self.ratio)(row, clock)?, row.name.as_str()));
@@ -85,9 +98,7 @@ impl Family {
 
     /// `None` if none of its workloads ran.
     pub fn geometric_mean(&self, rows: &[Row], clock: Clock) -> Option<f64> {
-        let ratios = self.ratios(rows, clock);
-        let log_sum: f64 = ratios.iter().map(|(ratio, _)| ratio.ln()).sum();
-        (!ratios.is_empty()).then(|| (log_sum / ratios.len() as f64).exp())
+        geometric_mean(self.ratios(rows, clock).into_iter().map(|(ratio, _)| ratio).collect())
     }
 
     fn cells(&self, rows: &[Row]) -> Option<[String; 5]> {
@@ -103,6 +114,11 @@ impl Family {
     }
 }
 
+fn geometric_mean(ratios: Vec<f64>) -> Option<f64> {
+    let log_sum: f64 = ratios.iter().map(|ratio| ratio.ln()).sum();
+    (!ratios.is_empty()).then(|| (log_sum / ratios.len() as f64).exp())
+}
+
 pub fn print(rows: &[Row]) {
     let name_width = rows.iter().map(|row| row.name.len()).fold(0, usize::max);
     let worst_name = format!("{:>name_width$}", "worst workload");
@@ -115,6 +131,11 @@ pub fn print(rows: &[Row]) {
         if let Some(cells) = family.cells(rows) {
             table.line(family.label, cells);
         }
+    }
+    let means = HEADLINE.iter().map(|way| way.geometric_mean(rows, WALL)).collect::<Option<_>>();
+    if let Some(mean) = means.and_then(geometric_mean) {
+        let ways = HEADLINE.map(|way| way.label).join(", ");
+        println!("\nJobs that suspend, over {ways}: {}", times(mean));
     }
     println!(
         "\nA ratio is the peer's time over formic's, as the median of the rounds: above 1, formic \
