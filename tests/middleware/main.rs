@@ -10,5 +10,6 @@ mod tenants;
 mod types;
 mod waiting;
 mod with_axum;
+mod with_hyper;
 #[cfg(feature = "tonic")]
 mod with_tonic;

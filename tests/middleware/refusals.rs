@@ -7,13 +7,7 @@ use formic::middleware::HttpLimitLayer;
 use http::StatusCode;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 
-use crate::support::{nonblocking, text, through};
-
-fn full() -> HttpLimitLayer {
-    let pool = nonblocking(1);
-    pool.pause();
-    HttpLimitLayer::new(pool)
-}
+use crate::support::{full, text, through};
 
 async fn post(layer: &HttpLimitLayer, content_type: &[u8]) -> Response {
     let request = Request::post("/upload").header(CONTENT_TYPE, content_type);
@@ -48,6 +42,7 @@ async fn grpc_gets_a_trailers_only_response_of_its_own_content_type() {
         assert_eq!(response.headers()[CONTENT_TYPE], content_type);
         assert_eq!(response.headers()["grpc-status"], "8");
         assert_eq!(response.headers()["grpc-message"], "the pool is overloaded");
+        assert_eq!(response.headers()["grpc-retry-pushback-ms"], "1000");
         assert!(response.body().is_end_stream());
     }
 }

@@ -79,6 +79,13 @@ pub fn nonblocking(capacity: usize) -> Pool {
     Pool::builder(capacity).nonblocking(true).build().unwrap()
 }
 
+/// A layer that refuses everything.
+pub fn full() -> HttpLimitLayer {
+    let pool = nonblocking(1);
+    pool.pause();
+    HttpLimitLayer::new(pool)
+}
+
 /// Its requests never time out, however slow the machine is.
 pub fn patient(capacity: usize) -> Pool {
     Pool::new(capacity).with_max_wait(Duration::MAX)

@@ -53,6 +53,7 @@ async fn refusals_are_grpc_statuses() {
             (status.code(), status.message()),
             (Code::ResourceExhausted, "the pool is overloaded")
         );
+        assert_eq!(status.metadata().get("grpc-retry-pushback-ms").unwrap(), "1000");
         drop(permit);
 
         pool.release();

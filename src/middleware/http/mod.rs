@@ -25,7 +25,7 @@ const DEFAULT_MAX_WAIT: Duration = Duration::from_secs(1);
 ///
 /// The service keeps the inner error type, so axum and tonic need no error-handling layer. A
 /// refusal is a 503 with `Retry-After: 1`. For a gRPC or gRPC-Web request it is `UNAVAILABLE` if the
-/// pool is closed, and otherwise `RESOURCE_EXHAUSTED`.
+/// pool is closed, and otherwise `RESOURCE_EXHAUSTED`, with `grpc-retry-pushback-ms: 1000`.
 ///
 /// A request waits at most 1 s, unless its pool has a bound in time: [`codel`](crate::Builder::codel)
 /// or any explicit [`max_wait`](crate::Builder::max_wait). The inner service must be `Clone`.
@@ -107,7 +107,8 @@ impl HttpLimitLayer {
         self.with(|settings| settings.hold_through_body = Some(max))
     }
 
-    /// Makes the response to each refused request, gRPC requests included.
+    /// Makes the response to each refused request, gRPC requests included. The layer still
+    /// leaves out the body for a `HEAD`, and adds `Connection: close` for an HTTP/1 upload.
     ///
     /// ```
     /// use formic::{Pool, middleware::HttpLimitLayer};

@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::lease::Lease;
-use super::{DEFAULT_MAX_WAIT, HttpLimitBody, HttpLimitLayer, Settings};
+use super::{DEFAULT_MAX_WAIT, HttpLimitBody, HttpLimitLayer, Settings, refusal};
 use crate::SubmitError;
 use crate::middleware::call::{Call, Lane};
 
@@ -113,7 +113,9 @@ impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
     fn refuse<Out>(mut self: Pin<&mut Self>, reason: SubmitError) -> Response<HttpLimitBody<Out>> {
         let settings = self.as_mut().lane().expect("only a pool refuses").settings.clone();
         let (parts, _) = self.call().abandon().into_parts();
-        (settings.on_reject)(reason, &parts).map(HttpLimitBody::refusal)
+        let mut response = (settings.on_reject)(reason, &parts);
+        refusal::conform(&mut response, &parts);
+        response.map(HttpLimitBody::refusal)
     }
 }
 
