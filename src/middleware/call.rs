@@ -1,6 +1,5 @@
 //! One request's way through either layer: a slot, and then the inner service.
 
-use std::borrow::Borrow;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -9,7 +8,8 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use crate::pool::Slot;
+use crate::limiter::Feedback;
+use crate::pool::{PoolRef, Slot};
 use crate::{Pool, SubmitError};
 
 /// The pool that a request goes through. A layer's own is reached through its settings, because
@@ -31,29 +31,29 @@ impl<Settings> Lane<Settings> {
     }
 }
 
-impl<Settings: AsRef<Pool>> Borrow<Pool> for Lane<Settings> {
+impl<Settings: AsRef<Pool>> PoolRef for Lane<Settings> {
     #[inline]
-    fn borrow(&self) -> &Pool {
+    fn pool(&self) -> &Pool {
         self.selected.as_ref().unwrap_or_else(|| (*self.settings).as_ref())
     }
 }
 
 pin_project! {
-    pub(super) struct Call<S, Request, Settings>
+    pub(super) struct Call<S, Request, P>
     where
         S: Service<Request>,
-        Settings: AsRef<Pool>,
+        P: PoolRef,
     {
         // Declared first, so that it is dropped before the slot is free.
         #[pin]
         stage: Stage<S, Request, S::Future>,
-        slot: Option<Slot<Lane<Settings>>>,
+        slot: Option<Slot<P>>,
     }
 }
 
-impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Settings> {
+impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
     #[inline]
-    pub(super) fn new(service: S, request: Request, lane: Option<Lane<Settings>>) -> Self {
+    pub(super) fn new(service: S, request: Request, lane: Option<P>) -> Self {
         Self {
             stage: Stage::Unsent { service, request: Some(request) },
             slot: lane.map(|lane| Slot::new(lane, std::panic::Location::caller())),
@@ -79,7 +79,7 @@ impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Setti
     ) -> Poll<Result<S::Response, S::Error>> {
         let this = self.project();
         match this.slot {
-            Some(slot) => slot.hold(|| this.stage.poll(cx)),
+            Some(slot) => poll_in(slot, || this.stage.poll(cx)),
             None => this.stage.poll(cx),
         }
     }
@@ -107,9 +107,22 @@ impl<S: Service<Request>, Request, Settings: AsRef<Pool>> Call<S, Request, Setti
 
     /// `None` if the request bypasses the limit, or is over.
     #[inline]
-    pub(super) fn slot(self: Pin<&mut Self>) -> &mut Option<Slot<Lane<Settings>>> {
+    pub(super) fn slot(self: Pin<&mut Self>) -> &mut Option<Slot<P>> {
         self.project().slot
     }
+}
+
+/// Polls the inner service as the holder of `slot`, and reports its error to the pool.
+#[inline]
+pub(super) fn poll_in<T, E>(
+    slot: &mut Slot<impl PoolRef>,
+    poll: impl FnOnce() -> Poll<Result<T, E>>,
+) -> Poll<Result<T, E>> {
+    let poll = slot.hold(poll);
+    if let Poll::Ready(Err(_)) = poll {
+        slot.report(|| Feedback::Failed);
+    }
+    poll
 }
 
 pin_project! {

@@ -190,7 +190,7 @@ pin_project! {
         S: Service<Request>,
     {
         #[pin]
-        call: Call<S, Request, Settings<Select, Bypass>>,
+        call: Call<S, Request, Lane<Settings<Select, Bypass>>>,
     }
 }
 

@@ -21,5 +21,5 @@ mod http;
 mod limit;
 
 #[cfg(feature = "http")]
-pub use self::http::{HttpLimit, HttpLimitBody, HttpLimitFuture, HttpLimitLayer};
+pub use self::http::{HttpLimit, HttpLimitBody, HttpLimitFuture, HttpLimitLayer, Slot};
 pub use self::limit::{Hook, Limit, LimitFuture, LimitLayer, Unset};

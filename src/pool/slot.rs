@@ -1,6 +1,6 @@
 //! A slot held by the caller itself, for work that runs in place.
 
-use std::borrow::Borrow;
+use std::ops::Deref;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -12,6 +12,8 @@ use tokio::task::coop;
 use super::handle::Pool;
 use super::waiter::{Patience, Waiter, at_once};
 use crate::SubmitError;
+#[cfg(feature = "tower")]
+use crate::limiter::Feedback;
 use crate::limiter::Ticket;
 use crate::scheduler::{Denied, holder};
 use crate::stats::Outcome;
@@ -89,8 +91,26 @@ impl Pool {
     }
 }
 
+/// How a [`Slot`] reaches its pool.
+pub(crate) trait PoolRef {
+    fn pool(&self) -> &Pool;
+
+    /// Gives the slot back, now that its work has ended.
+    #[inline]
+    fn release(&self, ticket: Ticket, outcome: Outcome) {
+        self.pool().scheduler().release(ticket, outcome);
+    }
+}
+
+impl<P: Deref<Target = Pool>> PoolRef for P {
+    #[inline]
+    fn pool(&self) -> &Pool {
+        self
+    }
+}
+
 /// First a place in line, then a slot. Dropping it gives up either.
-pub(crate) struct Slot<P: Borrow<Pool>> {
+pub(crate) struct Slot<P: PoolRef> {
     pool: P,
     waiter: Waiter,
     ticket: Option<Ticket>,
@@ -98,7 +118,7 @@ pub(crate) struct Slot<P: Borrow<Pool>> {
     outcome: Outcome,
 }
 
-impl<P: Borrow<Pool>> Slot<P> {
+impl<P: PoolRef> Slot<P> {
     #[inline]
     pub(crate) fn new(pool: P, location: &'static Location<'static>) -> Self {
         Self { pool, waiter: Waiter::new(location), ticket: None, outcome: Outcome::Cancelled }
@@ -106,7 +126,7 @@ impl<P: Borrow<Pool>> Slot<P> {
 
     #[cfg(feature = "http")]
     #[inline]
-    pub(crate) fn pool(&self) -> &P {
+    pub(crate) fn pool_ref(&self) -> &P {
         &self.pool
     }
 
@@ -121,17 +141,26 @@ impl<P: Borrow<Pool>> Slot<P> {
         if self.ticket.is_some() {
             return Poll::Ready(Ok(()));
         }
-        let pool = self.pool.borrow();
         let budget = ready!(coop::poll_proceed(cx));
+        let answer = ready!(self.poll_ticket(cx, default_wait));
+        budget.made_progress();
+        Poll::Ready(answer)
+    }
+
+    /// Asks for a slot that is not held yet. It is never pending for tokio's cooperative budget.
+    #[inline]
+    pub(crate) fn poll_ticket(
+        &mut self,
+        cx: &mut Context<'_>,
+        default_wait: Option<Duration>,
+    ) -> Poll<Result<(), SubmitError>> {
+        let pool = self.pool.pool();
         if !self.waiter.is_in_line() {
             self.ticket = pool.scheduler().acquire_quickly(pool.request);
         }
-        let answer = match self.ticket {
-            Some(ticket) => Ok(ticket),
-            None => ready!(pool.poll_slot(&mut self.waiter, cx, default_wait)),
-        };
-        budget.made_progress();
-        self.ticket = Some(answer?);
+        if self.ticket.is_none() {
+            self.ticket = Some(ready!(pool.poll_slot(&mut self.waiter, cx, default_wait))?);
+        }
         pool.scheduler().log_slot_taken();
         Poll::Ready(Ok(()))
     }
@@ -141,9 +170,22 @@ impl<P: Borrow<Pool>> Slot<P> {
     pub(crate) fn hold<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let ticket = self.ticket.as_mut().expect("the slot is held");
         self.outcome = Outcome::Panicked;
-        let result = holder::hold(self.pool.borrow().scheduler(), ticket, work);
+        let result = holder::hold(self.pool.pool().scheduler(), ticket, work);
         self.outcome = Outcome::Cancelled;
         result
+    }
+
+    /// Tells an adaptive pool how the work went. No other pool asks.
+    #[cfg(feature = "tower")]
+    #[inline]
+    pub(crate) fn report(&self, feedback: impl FnOnce() -> Feedback) {
+        let scheduler = self.pool.pool().scheduler();
+        if let (true, Some(ticket)) = (scheduler.options.is_adaptive, self.ticket) {
+            match feedback() {
+                Feedback::None => {}
+                feedback => scheduler.report(ticket, feedback),
+            }
+        }
     }
 
     /// Frees the slot of work that has run to its end.
@@ -161,15 +203,15 @@ impl<P: Borrow<Pool>> Slot<P> {
     #[inline]
     fn free(&mut self, outcome: Outcome) {
         if let Some(ticket) = self.ticket.take() {
-            self.pool.borrow().scheduler().release(ticket, outcome);
+            self.pool.release(ticket, outcome);
         }
     }
 }
 
-impl<P: Borrow<Pool>> Drop for Slot<P> {
+impl<P: PoolRef> Drop for Slot<P> {
     #[inline]
     fn drop(&mut self) {
-        self.waiter.leave(self.pool.borrow());
+        self.waiter.leave(self.pool.pool());
         self.free(self.outcome);
     }
 }

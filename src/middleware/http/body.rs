@@ -4,11 +4,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::{fmt, mem};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::lease::Lease;
+use super::response;
 
 pin_project! {
     /// The response body of [`HttpLimit`](super::HttpLimit): the inner service's, with its frames,
@@ -26,15 +27,33 @@ pin_project! {
     #[project = PinnedSource]
     enum Source<B> {
         // The body is declared first, so that it is dropped before the slot is free.
-        Inner { #[pin] body: B, lease: Option<Lease> },
+        Inner { #[pin] body: B, held: Option<Held> },
         Refusal { text: Bytes },
+    }
+}
+
+/// The slot of a body that has not ended.
+pub(super) struct Held {
+    pub(super) lease: Lease,
+    /// The bytes still to come, if their number is known.
+    pub(super) remaining: Option<u64>,
+}
+
+impl Held {
+    /// Whether a server has to poll again after `frame`. It need not after trailers, an error or
+    /// the last of the announced bytes.
+    fn continues_after<E>(&mut self, frame: &Option<Result<Frame<impl Buf>, E>>) -> bool {
+        let Some(Ok(frame)) = frame else { return false };
+        let Some(data) = frame.data_ref() else { return false };
+        self.remaining = self.remaining.map(|bytes| bytes.saturating_sub(data.remaining() as u64));
+        self.remaining != Some(0)
     }
 }
 
 impl<B> HttpLimitBody<B> {
     #[inline]
-    pub(super) fn new(body: B, lease: Option<Lease>) -> Self {
-        Self { source: Source::Inner { body, lease } }
+    pub(super) fn new(body: B, held: Option<Held>) -> Self {
+        Self { source: Source::Inner { body, held } }
     }
 
     pub(super) fn refusal(text: Bytes) -> Self {
@@ -51,13 +70,14 @@ impl<B: Body<Data: From<Bytes>>> Body for HttpLimitBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         match self.project().source.project() {
-            PinnedSource::Inner { mut body, lease } => {
-                let Some(held) = lease else { return body.poll_frame(cx) };
-                let frame = ready!(held.hold(|| body.as_mut().poll_frame(cx)));
-                // A server need not poll again after trailers, an error or the last data.
-                let more = matches!(&frame, Some(Ok(frame)) if frame.is_data());
-                if let Some(lease) = lease.take_if(|_| !more || body.is_end_stream()) {
-                    lease.complete();
+            PinnedSource::Inner { mut body, held } => {
+                let Some(Held { lease, .. }) = held else { return body.poll_frame(cx) };
+                let poll_frame = || body.as_mut().poll_frame(cx);
+                let frame = ready!(lease.hold(poll_frame, response::frame_feedback));
+                let has_ended =
+                    |held: &mut Held| !held.continues_after(&frame) || body.is_end_stream();
+                if let Some(held) = held.take_if(has_ended) {
+                    held.lease.complete();
                 }
                 Poll::Ready(frame)
             }

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::task::AbortHandle;
 
-use super::Settings;
-use crate::middleware::call::Lane;
+use super::slot::HttpLane;
+use crate::limiter::Feedback;
 use crate::pool::Slot;
 use crate::shim::{self, Mutex};
 
-type RequestSlot = Slot<Lane<Settings>>;
+type RequestSlot = Slot<HttpLane>;
 
 /// Dropping it frees the slot as cancelled, unless the slot is free already.
 pub(super) struct Lease {
@@ -39,11 +39,16 @@ impl Lease {
         Self { tenure, timer }
     }
 
-    /// Runs `work` as the slot's holder, if the lease still lasts.
-    pub(super) fn hold<R>(&self, work: impl FnOnce() -> R) -> R {
+    /// Runs `work` as the slot's holder, if the lease still lasts, and reports how it went.
+    pub(super) fn hold<R>(
+        &self,
+        work: impl FnOnce() -> R,
+        feedback: impl FnOnce(&R) -> Feedback,
+    ) -> R {
         let slot = self.tenure.lock().slot.take();
         let Some(mut slot) = slot else { return work() };
         let result = slot.hold(work);
+        slot.report(|| feedback(&result));
         let mut tenure = self.tenure.lock();
         if tenure.over {
             drop(tenure);

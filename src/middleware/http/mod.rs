@@ -3,7 +3,9 @@
 mod body;
 mod lease;
 mod refusal;
+mod response;
 mod service;
+mod slot;
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use tower_layer::Layer;
 
 pub use self::body::HttpLimitBody;
 pub use self::service::{HttpLimit, HttpLimitFuture};
+pub use self::slot::Slot;
 use crate::{Pool, SubmitError};
 
 /// How long a request waits for a pool that sets no bound of its own.
@@ -46,6 +49,7 @@ pub struct HttpLimitLayer {
 }
 
 type Hook<Answer> = Arc<dyn Fn(&Parts) -> Answer + Send + Sync>;
+type OverloadIf = Arc<dyn Fn(&http::response::Parts) -> bool + Send + Sync>;
 type OnReject = Arc<dyn Fn(SubmitError, &Parts) -> Response<Bytes> + Send + Sync>;
 
 #[derive(Clone)]
@@ -54,6 +58,8 @@ struct Settings {
     select: Option<Hook<Option<Pool>>>,
     bypass: Option<Hook<bool>>,
     hold_through_body: Option<Duration>,
+    expose_slot: bool,
+    overload_if: Option<OverloadIf>,
     on_reject: OnReject,
 }
 
@@ -67,9 +73,15 @@ impl AsRef<Pool> for Settings {
 impl HttpLimitLayer {
     /// A layer whose requests take the slots of `pool`.
     pub fn new(pool: Pool) -> Self {
-        let on_reject = Arc::new(refusal::respond);
-        let settings =
-            Settings { pool, select: None, bypass: None, hold_through_body: None, on_reject };
+        let settings = Settings {
+            pool,
+            select: None,
+            bypass: None,
+            hold_through_body: None,
+            expose_slot: false,
+            overload_if: None,
+            on_reject: Arc::new(refusal::respond),
+        };
         Self { settings: Arc::new(settings) }
     }
 
@@ -98,13 +110,61 @@ impl HttpLimitLayer {
 
     /// Keeps the slot until the response body ends or is dropped, or until `max` after the handler
     /// returned, even if the client has stopped reading. The body itself goes on past `max`.
-    /// `Duration::MAX` is no bound.
+    /// `Duration::MAX` is no bound. A body also ends with the last byte of its `Content-Length`.
     ///
     /// Without this, the slot is free as soon as the handler returns. With it, each response that
     /// has a body costs an allocation and a timer task on the current tokio runtime.
     #[must_use]
     pub fn hold_through_body(self, max: Duration) -> Self {
         self.with(|settings| settings.hold_through_body = Some(max))
+    }
+
+    /// Puts a [`Slot`] in the extensions of each request that does not [`bypass`](Self::bypass) the
+    /// limit. The slot is then free only once the request is done and every clone is dropped.
+    ///
+    /// Without this, an upgraded connection such as a WebSocket holds no slot. With it, each request
+    /// allocates.
+    ///
+    /// ```
+    /// use axum::extract::WebSocketUpgrade;
+    /// use axum::{Extension, Router, response::Response, routing::any};
+    /// use formic::Pool;
+    /// use formic::middleware::{HttpLimitLayer, Slot};
+    ///
+    /// async fn chat(Extension(slot): Extension<Slot>, upgrade: WebSocketUpgrade) -> Response {
+    ///     upgrade.on_upgrade(async move |mut socket| {
+    ///         while let Some(Ok(_message)) = socket.recv().await {}
+    ///         drop(slot);
+    ///     })
+    /// }
+    ///
+    /// let limit = HttpLimitLayer::new(Pool::new(1000)).expose_slot();
+    /// let app: Router = Router::new().route("/chat", any(chat)).layer(limit);
+    /// ```
+    #[must_use]
+    pub fn expose_slot(self) -> Self {
+        self.with(|settings| settings.expose_slot = true)
+    }
+
+    /// Takes each response of the inner service for which `is_overload` is true as a call of
+    /// [`report_overload`](crate::report_overload). Only an [`adaptive`](crate::Builder::adaptive)
+    /// pool asks.
+    ///
+    /// ```
+    /// use formic::{Pool, middleware::HttpLimitLayer};
+    /// use http::StatusCode;
+    ///
+    /// let pool = Pool::builder(4).adaptive(1..=100).build()?;
+    /// let limit = HttpLimitLayer::new(pool)
+    ///     .overload_if(|response| response.status == StatusCode::TOO_MANY_REQUESTS);
+    /// # Ok::<_, formic::ConfigError>(())
+    /// ```
+    #[must_use]
+    pub fn overload_if(
+        self,
+        is_overload: impl Fn(&http::response::Parts) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.with(|settings| settings.overload_if = Some(Arc::new(is_overload)))
     }
 
     /// Makes the response to each refused request, gRPC requests included. The layer still
@@ -148,6 +208,7 @@ impl fmt::Debug for HttpLimitLayer {
         f.debug_struct("HttpLimitLayer")
             .field("pool", &self.settings.pool)
             .field("hold_through_body", &self.settings.hold_through_body)
+            .field("expose_slot", &self.settings.expose_slot)
             .finish_non_exhaustive()
     }
 }

@@ -4,13 +4,15 @@ use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use http::{Request, Response};
+use http::{Method, Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use super::body::Held;
 use super::lease::Lease;
-use super::{DEFAULT_MAX_WAIT, HttpLimitBody, HttpLimitLayer, Settings, refusal};
+use super::slot::HttpLane;
+use super::{DEFAULT_MAX_WAIT, HttpLimitBody, HttpLimitLayer, refusal, response};
 use crate::SubmitError;
 use crate::middleware::call::{Call, Lane};
 
@@ -40,11 +42,13 @@ where
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
         let settings = &self.layer.settings;
-        let (parts, body) = request.into_parts();
+        let (mut parts, body) = request.into_parts();
         let bypass = settings.bypass.as_ref().is_some_and(|bypass| bypass(&parts));
         let lane = Lane::choose(settings, bypass, || settings.select.as_ref()?(&parts));
+        let lane = lane.map(|lane| HttpLane::new(lane, &mut parts.extensions));
+        let is_head = parts.method == Method::HEAD;
         let request = Request::from_parts(parts, body);
-        HttpLimitFuture { call: Call::new(self.inner.clone(), request, lane) }
+        HttpLimitFuture { call: Call::new(self.inner.clone(), request, lane), is_head }
     }
 }
 
@@ -66,7 +70,8 @@ pin_project! {
         S: Service<Request<In>>,
     {
         #[pin]
-        call: Call<S, Request<In>, Settings>,
+        call: Call<S, Request<In>, HttpLane>,
+        is_head: bool,
     }
 }
 
@@ -84,34 +89,44 @@ where
             return Poll::Ready(Ok(self.refuse(reason)));
         }
         let response = ready!(self.as_mut().call().poll_response(cx));
-        let streams = response.as_ref().is_ok_and(|response| !response.body().is_end_stream());
-        let lease = if streams { self.as_mut().lease() } else { None };
+        let response = response.map(|response| self.as_mut().wrap(response));
         self.call().complete();
-        Poll::Ready(response.map(|response| response.map(|body| HttpLimitBody::new(body, lease))))
+        Poll::Ready(response)
     }
 }
 
 impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
     #[inline]
-    fn call(self: Pin<&mut Self>) -> Pin<&mut Call<S, Request<In>, Settings>> {
+    fn call(self: Pin<&mut Self>) -> Pin<&mut Call<S, Request<In>, HttpLane>> {
         self.project().call
     }
 
+    /// Reports on the inner service's response, and moves the slot into its body if that holds it.
     #[inline]
-    fn lane(self: Pin<&mut Self>) -> Option<&Lane<Settings>> {
-        self.call().slot().as_ref().map(|slot| slot.pool())
-    }
-
-    /// Takes the slot away for the response body, if the layer holds it that long.
-    #[inline]
-    fn lease(mut self: Pin<&mut Self>) -> Option<Lease> {
-        let max = self.as_mut().lane()?.settings.hold_through_body?;
-        Some(Lease::new(self.call().slot().take()?, max))
+    fn wrap<Out: Body>(
+        self: Pin<&mut Self>,
+        response: Response<Out>,
+    ) -> Response<HttpLimitBody<Out>> {
+        let this = self.project();
+        let (head, body) = response.into_parts();
+        let slot = this.call.slot();
+        let max = slot.as_ref().and_then(|slot| {
+            let settings = slot.pool_ref().settings();
+            slot.report(|| response::head_feedback(&head, settings.overload_if.as_deref()));
+            settings.hold_through_body
+        });
+        let held = max.and_then(|max| {
+            let remaining = if *this.is_head { Some(0) } else { response::length(&head, &body) };
+            let slot = slot.take_if(|_| remaining != Some(0))?;
+            Some(Held { lease: Lease::new(slot, max), remaining })
+        });
+        Response::from_parts(head, HttpLimitBody::new(body, held))
     }
 
     #[cold]
     fn refuse<Out>(mut self: Pin<&mut Self>, reason: SubmitError) -> Response<HttpLimitBody<Out>> {
-        let settings = self.as_mut().lane().expect("only a pool refuses").settings.clone();
+        let slot = self.as_mut().call().slot().as_ref().expect("only a pool refuses");
+        let settings = slot.pool_ref().settings().clone();
         let (parts, _) = self.call().abandon().into_parts();
         let mut response = (settings.on_reject)(reason, &parts);
         refusal::conform(&mut response, &parts);
