@@ -580,6 +580,14 @@ impl<J> Limiter<J> {
         }
     }
 
+    /// Times a hold from now on, or not at all.
+    #[cfg(feature = "tower")]
+    pub(crate) fn restart_hold(&mut self, ticket: Ticket, is_timed: bool) {
+        if let Some(key) = ticket.0 {
+            self.tree.entries[key].since = self.tree.now.filter(|_| is_timed);
+        }
+    }
+
     /// The entry of running work, which is made now if its slot was only counted.
     pub(crate) fn entry_of(&mut self, ticket: &mut Ticket) -> EntryId {
         let key = *ticket.0.get_or_insert_with(|| {
