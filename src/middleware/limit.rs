@@ -1,6 +1,5 @@
 //! The layer for any request type.
 
-use std::error::Error;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -10,10 +9,10 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::BoxError;
+use super::backpressure::BackpressureLayer;
 use super::call::{Call, Lane};
 use crate::Pool;
-
-type BoxError = Box<dyn Error + Send + Sync>;
 
 /// Makes each request hold a slot of a pool while the inner service handles it.
 ///
@@ -58,6 +57,36 @@ impl LimitLayer {
     /// A layer whose requests take the slots of `pool`.
     pub fn new(pool: Pool) -> Self {
         Self::with(pool, Arc::new(Unset), Arc::new(Unset))
+    }
+
+    /// A layer that takes the slot in `poll_ready`, as tower's `ConcurrencyLimit` does, and then
+    /// passes on the inner service's readiness and errors. Use it under a `Balance`, a `Buffer` or a
+    /// `LoadShed`, which act on readiness. The inner service need not be `Clone`.
+    ///
+    /// A service that is ready holds a slot, even while nobody calls it. If the pool refuses, the
+    /// service is ready too, and the refusal comes from the response future. There is no `select` or
+    /// `bypass`, because the slot is taken before the request is known.
+    ///
+    /// ```
+    /// use formic::{Pool, middleware::LimitLayer};
+    /// use tower::load_shed::error::Overloaded;
+    /// use tower::{BoxError, ServiceBuilder, ServiceExt};
+    ///
+    /// # #[tokio::main] async fn main() -> Result<(), BoxError> {
+    /// let pool = Pool::new(1);
+    /// let double = ServiceBuilder::new()
+    ///     .load_shed()
+    ///     .layer(LimitLayer::new(pool.clone()).backpressure())
+    ///     .service_fn(async |n: u32| Ok::<_, BoxError>(n * 2));
+    /// assert_eq!(double.clone().oneshot(21).await?, 42);
+    ///
+    /// let _only_slot = pool.reserve().await?;
+    /// assert!(double.oneshot(21).await.unwrap_err().is::<Overloaded>());
+    /// # Ok(()) }
+    /// ```
+    #[must_use]
+    pub fn backpressure(self) -> BackpressureLayer {
+        BackpressureLayer { pool: Arc::new(self.settings.pool.clone()) }
     }
 }
 

@@ -13,13 +13,17 @@
 //!
 //! The services are therefore always ready, and one that is ready but idle holds nothing. An error
 //! from the inner `poll_ready` comes out of the response future. Dropping that future gives up the
-//! place in line or the slot.
+//! place in line or the slot. [`LimitLayer::backpressure`] waits in `poll_ready` instead.
 
+mod backpressure;
 mod call;
 #[cfg(feature = "http")]
 mod http;
 mod limit;
 
+pub use self::backpressure::{Backpressure, BackpressureFuture, BackpressureLayer};
 #[cfg(feature = "http")]
 pub use self::http::{HttpLimit, HttpLimitBody, HttpLimitFuture, HttpLimitLayer, Slot};
 pub use self::limit::{Hook, Limit, LimitFuture, LimitLayer, Unset};
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -25,6 +25,6 @@ pub use self::keyed::Keyed;
 pub(crate) use self::leased::LeasedLevel;
 pub use self::permit::Permit;
 #[cfg(feature = "tower")]
-pub(crate) use self::slot::{PoolRef, Slot};
+pub(crate) use self::slot::{PoolRef, Slot, poll_and_drop};
 pub(crate) use self::submit::Submit;
 pub use self::without_slot::{WithoutSlot, without_slot};

@@ -1,5 +1,6 @@
 //! A slot held by the caller itself, for work that runs in place.
 
+use std::mem;
 use std::ops::Deref;
 use std::panic::Location;
 use std::pin::Pin;
@@ -12,9 +13,9 @@ use tokio::task::coop;
 use super::handle::Pool;
 use super::waiter::{Patience, Waiter, at_once};
 use crate::SubmitError;
-#[cfg(feature = "tower")]
-use crate::limiter::Feedback;
 use crate::limiter::Ticket;
+#[cfg(feature = "tower")]
+use crate::limiter::{Feedback, Verdict};
 use crate::scheduler::{Denied, holder};
 use crate::stats::Outcome;
 
@@ -124,12 +125,6 @@ impl<P: PoolRef> Slot<P> {
         Self { pool, waiter: Waiter::new(location), ticket: None, outcome: Outcome::Cancelled }
     }
 
-    #[cfg(feature = "http")]
-    #[inline]
-    pub(crate) fn pool_ref(&self) -> &P {
-        &self.pool
-    }
-
     /// Ready once the slot is held, and at once from then on. `default_wait` bounds the wait if the
     /// pool puts no bound on its time.
     #[inline]
@@ -169,23 +164,10 @@ impl<P: PoolRef> Slot<P> {
     #[inline]
     pub(crate) fn hold<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let ticket = self.ticket.as_mut().expect("the slot is held");
-        self.outcome = Outcome::Panicked;
+        let outcome = mem::replace(&mut self.outcome, Outcome::Panicked);
         let result = holder::hold(self.pool.pool().scheduler(), ticket, work);
-        self.outcome = Outcome::Cancelled;
+        self.outcome = outcome;
         result
-    }
-
-    /// Tells an adaptive pool how the work went. No other pool asks.
-    #[cfg(feature = "tower")]
-    #[inline]
-    pub(crate) fn report(&self, feedback: impl FnOnce() -> Feedback) {
-        let scheduler = self.pool.pool().scheduler();
-        if let (true, Some(ticket)) = (scheduler.options.is_adaptive, self.ticket) {
-            match feedback() {
-                Feedback::None => {}
-                feedback => scheduler.report(ticket, feedback),
-            }
-        }
     }
 
     /// Frees the slot of work that has run to its end.
@@ -208,12 +190,74 @@ impl<P: PoolRef> Slot<P> {
     }
 }
 
+/// What only the layers need.
+#[cfg(feature = "tower")]
+impl<P: PoolRef> Slot<P> {
+    #[inline]
+    pub(crate) fn pool_ref(&self) -> &P {
+        &self.pool
+    }
+
+    #[inline]
+    pub(crate) fn is_held(&self) -> bool {
+        self.ticket.is_some()
+    }
+
+    /// Takes a slot if that needs no wait. If not, no refusal is counted.
+    pub(crate) fn take_if_free(&mut self) -> bool {
+        let pool = self.pool.pool();
+        self.ticket = pool.scheduler().update(|state, _| {
+            let is_free = state.limiter.check(pool.request, false) == Verdict::Acquire;
+            is_free.then(|| state.limiter.acquire(pool.request))
+        });
+        self.is_held()
+    }
+
+    /// An idle slot has no work yet: none is cancelled with it, and `adaptive` does not time it.
+    #[inline]
+    pub(crate) fn set_idle(&mut self, is_idle: bool) {
+        self.outcome = if is_idle { Outcome::Completed } else { Outcome::Cancelled };
+        if let Some(ticket) = self.adaptive_ticket() {
+            let scheduler = self.pool.pool().scheduler();
+            scheduler.update(|state, _| state.limiter.restart_hold(ticket, !is_idle));
+        }
+    }
+
+    /// Tells an adaptive pool how the work went. No other pool asks.
+    #[inline]
+    pub(crate) fn report(&self, feedback: impl FnOnce() -> Feedback) {
+        if let Some(ticket) = self.adaptive_ticket() {
+            match feedback() {
+                Feedback::None => {}
+                feedback => self.pool.pool().scheduler().report(ticket, feedback),
+            }
+        }
+    }
+
+    /// `None` unless the slot is held in an adaptive pool.
+    #[inline]
+    fn adaptive_ticket(&self) -> Option<Ticket> {
+        self.ticket.filter(|_| self.pool.pool().scheduler().options.is_adaptive)
+    }
+}
+
 impl<P: PoolRef> Drop for Slot<P> {
     #[inline]
     fn drop(&mut self) {
         self.waiter.leave(self.pool.pool());
         self.free(self.outcome);
     }
+}
+
+/// Drops `future` as soon as it has ended, so that this happens while its slot is held.
+#[inline]
+pub(crate) fn poll_and_drop<F: Future>(
+    mut future: Pin<&mut Option<F>>,
+    cx: &mut Context<'_>,
+) -> Poll<F::Output> {
+    let output = ready!(future.as_mut().as_pin_mut().expect("polled after completion").poll(cx));
+    future.set(None);
+    Poll::Ready(output)
 }
 
 pin_project! {
@@ -230,15 +274,9 @@ impl<F: Future> Future for Run<'_, F> {
 
     #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
+        let this = self.project();
         ready!(this.slot.poll_acquire(cx, None))?;
-        let output = ready!(this.slot.hold(|| {
-            let output = ready!(
-                this.future.as_mut().as_pin_mut().expect("polled after completion").poll(cx)
-            );
-            this.future.set(None);
-            Poll::Ready(output)
-        }));
+        let output = ready!(this.slot.hold(|| poll_and_drop(this.future, cx)));
         this.slot.complete();
         Poll::Ready(Ok(output))
     }

@@ -31,7 +31,15 @@ fn allocations(
 #[test]
 fn on_the_layers_own_pool() {
     assert_eq!(allocations(LimitLayer::new(Pool::new(1))), 0);
+    assert_eq!(allocations(LimitLayer::new(Pool::new(1)).backpressure()), 0);
     assert_eq!(allocations(HttpLimitLayer::new(Pool::new(1))), 0);
+}
+
+#[test]
+fn on_an_adaptive_pool() {
+    let pool = Pool::builder(1).adaptive(1..=8).build().unwrap();
+    assert_eq!(allocations(LimitLayer::new(pool.clone()).backpressure()), 0);
+    assert_eq!(allocations(HttpLimitLayer::new(pool).overload_if(|_| true)), 0);
 }
 
 #[test]

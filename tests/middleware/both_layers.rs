@@ -19,7 +19,7 @@ use tower::limit::ConcurrencyLimit;
 use tower::util::BoxCloneService;
 use tower::{BoxError, Layer, Service, ServiceExt, service_fn};
 
-use crate::support::{desk, get, nonblocking, outcomes, patient, until};
+use crate::support::{Witness, desk, get, nonblocking, outcomes, patient, until};
 
 type Limited = BoxCloneService<Request, (), BoxError>;
 
@@ -163,25 +163,11 @@ async fn dropping_the_future_gives_up_the_place_or_the_slot() {
 
 #[tokio::test]
 async fn the_handlers_future_is_dropped_before_the_slot_is_free() {
-    struct Witness(Pool, mpsc::Sender<usize>);
-    impl Drop for Witness {
-        fn drop(&mut self) {
-            self.1.send(self.0.running()).unwrap();
-        }
-    }
     for (kind, finishes) in KINDS.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
         let (pool, (report, running_at_drop)) = (patient(1), mpsc::channel());
         let watched = pool.clone();
         let handler = service_fn(move |_| {
-            let witness = Witness(watched.clone(), report.clone());
-            poll_fn(move |_| {
-                let _kept = &witness;
-                if finishes {
-                    Poll::Ready(Ok::<_, BoxError>(Response::default()))
-                } else {
-                    Poll::Pending
-                }
-            })
+            Witness::answering(&watched, &report, finishes.then(Response::default))
         });
         assert_eq!(send(&mut kind.limit(&pool, handler), get("/")).poll().is_ready(), finishes);
         assert_eq!((running_at_drop.try_recv(), pool.running()), (Ok(1), 0));

@@ -2,8 +2,10 @@
 #![cfg(feature = "http")]
 
 mod allocations;
+mod backpressure;
 mod bodies;
 mod both_layers;
+mod exposed_slot;
 mod refusals;
 mod support;
 mod tenants;

@@ -1,7 +1,9 @@
 //! A handler that the test answers by hand, and small shared helpers.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
@@ -51,6 +53,30 @@ impl Visit {
 
     pub fn is_abandoned(&self) -> bool {
         self.0.is_closed()
+    }
+}
+
+/// Sends the slots in use at the time when it is dropped.
+pub struct Witness(Pool, std::sync::mpsc::Sender<usize>);
+
+impl Witness {
+    /// A future that ends with `answer`, if there is one, and keeps a witness even after that.
+    pub fn answering<T>(
+        pool: &Pool,
+        report: &std::sync::mpsc::Sender<usize>,
+        mut answer: Option<T>,
+    ) -> impl Future<Output = Result<T, Infallible>> + use<T> {
+        let witness = Self(pool.clone(), report.clone());
+        poll_fn(move |_| {
+            let _kept = &witness;
+            answer.take().map_or(Poll::Pending, |answer| Poll::Ready(Ok(answer)))
+        })
+    }
+}
+
+impl Drop for Witness {
+    fn drop(&mut self) {
+        self.1.send(self.0.running()).unwrap();
     }
 }
 

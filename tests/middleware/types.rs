@@ -19,10 +19,13 @@ fn debug_of_shareable(value: impl Clone + Debug + Send + Sync + 'static) -> Stri
 fn layers_and_services_are_shareable_and_show_their_pool() {
     let pool = Pool::builder(1).name("api").build().unwrap();
     let plain = LimitLayer::new(pool.clone()).select(|_: &u8| None).bypass(|_: &u8| false);
+    let backpressure = LimitLayer::new(pool.clone()).backpressure();
     let http = HttpLimitLayer::new(pool).select(|_| None).bypass(|_| false);
     for shown in [
         debug_of_shareable(plain.layer(desk().0)),
         debug_of_shareable(http.layer(desk().0)),
+        debug_of_shareable(backpressure.layer(desk().0)),
+        debug_of_shareable(backpressure),
         debug_of_shareable(plain),
         debug_of_shareable(http),
     ] {
