@@ -61,7 +61,7 @@ pub(crate) enum Event<J> {
     Notify(Arc<Notify>),
     Fire(Signal),
     DropAnchor(Anchor),
-    /// Work that had given up its slots has them back.
+    /// Work that had given up its slots has them back, or has ended and needs them no more.
     Returned(EntryId),
     /// The last queued job of the stream with this tag has got its slots.
     StreamEmptied {
@@ -527,6 +527,9 @@ impl<J> Limiter<J> {
                 level.released -= released;
             });
             self.deadlock.unblock(&mut self.tree, key);
+            if released > 0 {
+                self.events.push_back(Event::Returned(self.tree.id_of(key)));
+            }
             self.deadlock.forget_holder(&mut self.tree, key);
             if self.times_holds {
                 self.time_hold(key, outcome);

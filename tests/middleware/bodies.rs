@@ -1,17 +1,18 @@
 //! Response bodies, and `hold_through_body`, in virtual time.
 
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
 use axum::body::{Body, Bytes, HttpBody};
-use formic::Pool;
 use formic::middleware::HttpLimitLayer;
+use formic::{Pool, without_slot};
 use futures::stream;
 use http::HeaderMap;
 use http_body::Frame;
 use http_body_util::{BodyExt, StreamBody};
 use tokio::runtime::Handle;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::support::{get, outcomes, text, through, until};
 
@@ -133,4 +134,17 @@ async fn a_body_that_awaits_its_own_full_pool_gets_would_deadlock() {
     let nested = stream::once(async move { own.run(async { "admitted" }).await });
     let error = held(&pool, MAX, Body::from_stream(nested)).await.collect().await.unwrap_err();
     assert_eq!(error.to_string(), formic::SubmitError::WouldDeadlock.to_string());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_body_that_waits_for_its_slot_to_come_back_goes_on_at_max() {
+    let (pool, start) = (Pool::new(1), Instant::now());
+    let pausing = stream::once(async {
+        without_slot(sleep(MAX / 2)).await;
+        Ok::<_, Infallible>("after the pause")
+    });
+    let reader = tokio::spawn(text(held(&pool, MAX, Body::from_stream(pausing)).await));
+    let _taken_meanwhile = pool.reserve().await.unwrap();
+    assert_eq!(timeout(2 * MAX, reader).await.unwrap().unwrap(), "after the pause");
+    assert_eq!((start.elapsed(), pool.running(), outcomes(&pool)), (MAX, 1, [1, 0, 0]));
 }
