@@ -55,8 +55,8 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
     #[inline]
     pub(super) fn new(service: S, request: Request, lane: Option<P>) -> Self {
         Self {
-            stage: Stage::Unsent { service, request: Some(request) },
             slot: lane.map(|lane| Slot::new(lane, std::panic::Location::caller())),
+            stage: Stage::Unsent { service, request: Some(request) },
         }
     }
 

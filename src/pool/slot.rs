@@ -72,6 +72,12 @@ impl Pool {
         waiter.poll(cx, self, |waiter| self.attempt_slot(waiter, self.patience(default_wait)))
     }
 
+    #[cfg(feature = "tower")]
+    #[inline(never)]
+    fn restart_hold(&self, ticket: Ticket, is_timed: bool) {
+        self.scheduler().update(|state, _| state.limiter.restart_hold(ticket, is_timed));
+    }
+
     #[inline]
     fn attempt_slot(
         &self,
@@ -218,9 +224,14 @@ impl<P: PoolRef> Slot<P> {
     pub(crate) fn set_idle(&mut self, is_idle: bool) {
         self.outcome = if is_idle { Outcome::Completed } else { Outcome::Cancelled };
         if let Some(ticket) = self.adaptive_ticket() {
-            let scheduler = self.pool.pool().scheduler();
-            scheduler.update(|state, _| state.limiter.restart_hold(ticket, !is_idle));
+            self.pool.pool().restart_hold(ticket, !is_idle);
         }
+    }
+
+    #[cfg(feature = "http")]
+    #[inline]
+    pub(crate) fn is_adaptive(&self) -> bool {
+        self.adaptive_ticket().is_some()
     }
 
     /// Tells an adaptive pool how the work went. No other pool asks.
@@ -244,7 +255,9 @@ impl<P: PoolRef> Slot<P> {
 impl<P: PoolRef> Drop for Slot<P> {
     #[inline]
     fn drop(&mut self) {
-        self.waiter.leave(self.pool.pool());
+        if self.waiter.is_in_line() {
+            self.waiter.leave(self.pool.pool());
+        }
         self.free(self.outcome);
     }
 }

@@ -14,7 +14,8 @@ use super::lease::Lease;
 use super::slot::HttpLane;
 use super::{DEFAULT_MAX_WAIT, HttpLimitBody, HttpLimitLayer, refusal, response};
 use crate::SubmitError;
-use crate::middleware::call::{Call, Lane};
+use crate::middleware::call::Call;
+use crate::pool::Slot;
 
 /// The service that [`HttpLimitLayer`] makes. Clones share the limit.
 ///
@@ -41,14 +42,14 @@ where
 
     #[inline]
     fn call(&mut self, request: Request<In>) -> Self::Future {
-        let settings = &self.layer.settings;
+        let (settings, inner) = (&self.layer.settings, self.inner.clone());
+        // Taking a request apart copies it, so that is done only for the options that need it.
+        if settings.bypass.is_none() && settings.select.is_none() && !settings.expose_slot {
+            return HttpLimitFuture::new(inner, request, Some(HttpLane::plain(settings)));
+        }
         let (mut parts, body) = request.into_parts();
-        let bypass = settings.bypass.as_ref().is_some_and(|bypass| bypass(&parts));
-        let lane = Lane::choose(settings, bypass, || settings.select.as_ref()?(&parts));
-        let lane = lane.map(|lane| HttpLane::new(lane, &mut parts.extensions));
-        let is_head = parts.method == Method::HEAD;
-        let request = Request::from_parts(parts, body);
-        HttpLimitFuture { call: Call::new(self.inner.clone(), request, lane), is_head }
+        let lane = HttpLane::choose(settings, &mut parts);
+        HttpLimitFuture::new(inner, Request::from_parts(parts, body), lane)
     }
 }
 
@@ -89,21 +90,33 @@ where
             return Poll::Ready(Ok(self.refuse(reason)));
         }
         let response = ready!(self.as_mut().call().poll_response(cx));
-        let response = response.map(|response| self.as_mut().wrap(response));
+        let reads_response = |slot: &Slot<HttpLane>| {
+            slot.is_adaptive() || slot.pool_ref().settings().hold_through_body.is_some()
+        };
+        if self.as_mut().call().slot().as_ref().is_some_and(reads_response) {
+            let response = response.map(|response| self.as_mut().read(response));
+            self.call().complete();
+            return Poll::Ready(response);
+        }
         self.call().complete();
-        Poll::Ready(response)
+        Poll::Ready(response.map(|response| response.map(|body| HttpLimitBody::new(body, None))))
     }
 }
 
 impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
+    #[inline]
+    fn new(inner: S, request: Request<In>, lane: Option<HttpLane>) -> Self {
+        Self { is_head: request.method() == Method::HEAD, call: Call::new(inner, request, lane) }
+    }
+
     #[inline]
     fn call(self: Pin<&mut Self>) -> Pin<&mut Call<S, Request<In>, HttpLane>> {
         self.project().call
     }
 
     /// Reports on the inner service's response, and moves the slot into its body if that holds it.
-    #[inline]
-    fn wrap<Out: Body>(
+    #[inline(never)]
+    fn read<Out: Body>(
         self: Pin<&mut Self>,
         response: Response<Out>,
     ) -> Response<HttpLimitBody<Out>> {

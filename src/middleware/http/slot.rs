@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use http::Extensions;
+use http::request::Parts;
 use smallvec::SmallVec;
 
 use super::Settings;
@@ -57,10 +58,19 @@ pub(super) struct HttpLane {
 }
 
 impl HttpLane {
+    /// The layer's own pool, with a slot that is not shared.
     #[inline]
-    pub(super) fn new(lane: Lane<Settings>, extensions: &mut Extensions) -> Self {
-        let shared = lane.settings.expose_slot.then(|| expose(lane.pool(), extensions));
-        Self { lane, shared }
+    pub(super) fn plain(settings: &Arc<Settings>) -> Self {
+        Self { lane: Lane { settings: settings.clone(), selected: None }, shared: None }
+    }
+
+    /// Asks the layer's hooks about a request, and gives it its `Slot` if that is exposed. `None` if
+    /// it bypasses the limit.
+    pub(super) fn choose(settings: &Arc<Settings>, request: &mut Parts) -> Option<Self> {
+        let bypass = settings.bypass.as_ref().is_some_and(|bypass| bypass(request));
+        let lane = Lane::choose(settings, bypass, || settings.select.as_ref()?(request))?;
+        let shared = settings.expose_slot.then(|| expose(lane.pool(), &mut request.extensions));
+        Some(Self { lane, shared })
     }
 
     #[inline]
