@@ -13,14 +13,22 @@ use anyhow::Context;
 use axum::Router;
 use axum::extract::Path;
 use axum::routing::get;
+use axum::serve::Listener;
 use clap::Parser;
 use formic::Pool;
 use formic::middleware::HttpLimitLayer;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 use tokio::time::{sleep, timeout};
+use tower::Layer;
 
 const UPKEEP_PERIOD: Duration = Duration::from_secs(5);
+const HTTP2_STREAMS: u32 = 100;
+const HTTP2_STREAM_WINDOW: u32 = 256 * 1024;
 
 /// Serves /work/MILLIS, which is limited, and /health and /metrics, which are not.
 ///
@@ -51,26 +59,45 @@ async fn main() -> anyhow::Result<()> {
     let app = Router::new()
         .route("/work/{millis}", get(work))
         .route("/health", get(async || "ok\n"))
-        .route("/metrics", get(async move || metrics.render()))
-        .layer(limit);
+        .route("/metrics", get(async move || metrics.render()));
+    let service = TowerToHyperService::new(limit.layer(app));
 
     let stopping = pool.clone();
     ctrlc::set_handler(move || stopping.release())?;
-    let listener = TcpListener::bind(args.listen)
+    let mut listener = TcpListener::bind(args.listen)
         .await
         .with_context(|| format!("cannot listen on {}", args.listen))?;
     println!("listening on {}", listener.local_addr()?);
 
-    let watched = pool.clone();
-    let server =
-        axum::serve(listener, app).with_graceful_shutdown(async move { watched.closed().await });
-    let server = tokio::spawn(server.into_future());
+    let (server, connections) = (http_server(), GracefulShutdown::new());
+    loop {
+        // Unlike tokio's own `accept`, axum's waits out errors such as too many open files.
+        let (socket, _) = tokio::select! {
+            accepted = Listener::accept(&mut listener) => accepted,
+            () = pool.closed() => break,
+        };
+        let connection =
+            server.serve_connection_with_upgrades(TokioIo::new(socket), service.clone());
+        tokio::spawn(connections.watch(connection.into_owned()));
+    }
+    drop(listener);
 
-    pool.closed().await;
     // The server, unlike the pool, also waits until the last responses have been written.
     let grace = Duration::from_millis(args.grace_ms);
-    let served = timeout(grace, server).await.context("connections were cut off")?;
-    Ok(served??)
+    timeout(grace, connections.shutdown()).await.context("connections were cut off")
+}
+
+/// Nobody reads the uploads of waiting requests. Each stream gets its own share of the connection's
+/// window, so that they can't starve the running ones. `axum::serve` has no such settings.
+fn http_server() -> auto::Builder<TokioExecutor> {
+    let mut server = auto::Builder::new(TokioExecutor::new());
+    server
+        .http2()
+        .max_concurrent_streams(HTTP2_STREAMS)
+        .initial_stream_window_size(HTTP2_STREAM_WINDOW)
+        .initial_connection_window_size(HTTP2_STREAMS * HTTP2_STREAM_WINDOW)
+        .enable_connect_protocol();
+    server
 }
 
 /// Stands for a call to a slow backend.

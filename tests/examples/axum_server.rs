@@ -1,3 +1,4 @@
+use std::io::Read;
 use std::sync::LazyLock;
 
 use rustix::process::Signal;
@@ -38,4 +39,33 @@ fn a_full_server_refuses_work_answers_health_checks_and_is_cut_off_after_the_gra
     server.signal(Signal::TERM);
     assert_eq!(server.exit_code(), Some(1));
     assert_eq!(slow.rest(), "");
+}
+
+#[test]
+fn the_http2_connection_window_has_room_for_every_stream() {
+    const SETTINGS: u8 = 4;
+    const WINDOW_UPDATE: u8 = 8;
+    const MAX_CONCURRENT_STREAMS: u8 = 3;
+    const INITIAL_WINDOW_SIZE: u8 = 4;
+    let server = Server::spawn(&mut AXUM_SERVER.command());
+    let mut client = server.connect();
+    // The preface, and an empty SETTINGS frame.
+    client.send("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0");
+    let mut next_frame_of = |kind| loop {
+        let mut head = [0; 9];
+        client.0.read_exact(&mut head).unwrap();
+        let mut payload = vec![0; number(&head[..3])];
+        client.0.read_exact(&mut payload).unwrap();
+        if head[3] == kind {
+            return payload;
+        }
+    };
+    let settings = next_frame_of(SETTINGS);
+    let setting = |id| number(&settings.chunks(6).find(|setting| setting[1] == id).unwrap()[2..]);
+    let connection_window = 65_535 + number(&next_frame_of(WINDOW_UPDATE));
+    assert!(connection_window >= setting(MAX_CONCURRENT_STREAMS) * setting(INITIAL_WINDOW_SIZE));
+}
+
+fn number(big_endian: &[u8]) -> usize {
+    big_endian.iter().fold(0, |number, &byte| number << 8 | usize::from(byte))
 }
