@@ -1,8 +1,10 @@
-//! An axum server with a limited route, a health check, Prometheus metrics and graceful shutdown.
+//! An axum service with limits for each tenant, WebSockets that count against them, a health check,
+//! Prometheus metrics and graceful shutdown.
 //!
 //! ```text
-//! cargo run --example axum_server --features http,metrics -- --capacity 2
+//! cargo run --example axum_server --features http,metrics
 //! curl --parallel --parallel-immediate 'http://127.0.0.1:3000/work/[500-509]'
+//! curl --parallel --parallel-immediate -H 'x-api-key: acme-key' 'http://127.0.0.1:3000/work/[500-509]'
 //! curl http://127.0.0.1:3000/metrics
 //! ```
 
@@ -10,13 +12,16 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::Router;
-use axum::extract::Path;
-use axum::routing::get;
+use axum::extract::ws::Message;
+use axum::extract::{Path, State, WebSocketUpgrade};
+use axum::http::request::Parts;
+use axum::response::Response;
+use axum::routing::{any, get};
 use axum::serve::Listener;
+use axum::{Extension, Router};
 use clap::Parser;
 use formic::Pool;
-use formic::middleware::HttpLimitLayer;
+use formic::middleware::{HttpLimitLayer, Slot};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::GracefulShutdown;
@@ -30,7 +35,7 @@ const UPKEEP_PERIOD: Duration = Duration::from_secs(5);
 const HTTP2_STREAMS: u32 = 100;
 const HTTP2_STREAM_WINDOW: u32 = 256 * 1024;
 
-/// Serves /work/MILLIS, which is limited, and /health and /metrics, which are not.
+/// Serves /work/MILLIS and the WebSocket /echo, which are limited, and /health and /metrics, which are not.
 ///
 /// On Ctrl-C or SIGTERM, waiting requests get a 503 and running ones may finish.
 /// The exit status is 1 if any connection had to be cut off.
@@ -47,6 +52,37 @@ struct Args {
     grace_ms: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Tenant {
+    id: u32,
+    plan: Plan,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Plan {
+    Free,
+    Paid,
+}
+
+impl Tenant {
+    /// Stands for your authentication. Strangers share one tenant, so a made-up key gains nothing.
+    fn of(request: &Parts) -> Self {
+        match request.headers.get("x-api-key").map(|key| key.as_bytes()) {
+            Some(b"acme-key") => Self { id: 1, plan: Plan::Paid },
+            Some(b"hobby-key") => Self { id: 2, plan: Plan::Free },
+            _ => Self { id: 0, plan: Plan::Free },
+        }
+    }
+
+    /// How many requests and WebSockets it may have at once.
+    fn limit(&self) -> usize {
+        match self.plan {
+            Plan::Free => 2,
+            Plan::Paid => 8,
+        }
+    }
+}
+
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
@@ -54,10 +90,14 @@ async fn main() -> anyhow::Result<()> {
     let metrics = install_recorder()?;
     let pool = Pool::builder(args.capacity).name("api").build()?;
 
+    let tenants = pool.keyed_with(Tenant::limit);
     let limit = HttpLimitLayer::new(pool.clone())
+        .select(move |parts| Some(tenants.get(Tenant::of(parts))))
+        .expose_slot()
         .bypass(|parts| matches!(parts.uri.path(), "/health" | "/metrics"));
     let app = Router::new()
         .route("/work/{millis}", get(work))
+        .route("/echo", any(echo).with_state(pool.clone()))
         .route("/health", get(async || "ok\n"))
         .route("/metrics", get(async move || metrics.render()));
     let service = TowerToHyperService::new(limit.layer(app));
@@ -82,9 +122,11 @@ async fn main() -> anyhow::Result<()> {
     }
     drop(listener);
 
-    // The server, unlike the pool, also waits until the last responses have been written.
+    // Only the server knows of responses that are being written, and only the pool of WebSockets.
+    let drained = async { tokio::join!(connections.shutdown(), pool.wait_idle()) };
     let grace = Duration::from_millis(args.grace_ms);
-    timeout(grace, connections.shutdown()).await.context("connections were cut off")
+    timeout(grace, drained).await.context("connections were cut off")?;
+    Ok(())
 }
 
 /// Nobody reads the uploads of waiting requests. Each stream gets its own share of the connection's
@@ -104,6 +146,28 @@ fn http_server() -> auto::Builder<TokioExecutor> {
 async fn work(Path(millis): Path<u16>) -> String {
     sleep(Duration::from_millis(millis.into())).await;
     format!("worked for {millis} ms\n")
+}
+
+async fn echo(
+    State(pool): State<Pool>,
+    Extension(slot): Extension<Slot>,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    upgrade.on_upgrade(async move |mut socket| {
+        loop {
+            let received = tokio::select! {
+                received = socket.recv() => received,
+                () = pool.closed() => break,
+            };
+            let Some(Ok(message)) = received else { break };
+            if matches!(message, Message::Text(_)) && socket.send(message).await.is_err() {
+                break;
+            }
+        }
+        _ = socket.send(Message::Close(None)).await;
+        // The request ended with the upgrade. Until here, this kept the tenant's slot.
+        drop(slot);
+    })
 }
 
 fn install_recorder() -> anyhow::Result<PrometheusHandle> {

@@ -1,7 +1,10 @@
 use std::io::Read;
+use std::net::TcpStream;
 use std::sync::LazyLock;
 
 use rustix::process::Signal;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::{self, HandshakeError, Message, WebSocket};
 
 use crate::example::Example;
 use crate::server::{Client, Server};
@@ -39,6 +42,32 @@ fn a_full_server_refuses_work_answers_health_checks_and_is_cut_off_after_the_gra
     server.signal(Signal::TERM);
     assert_eq!(server.exit_code(), Some(1));
     assert_eq!(slow.rest(), "");
+}
+
+/// `None` if it is refused.
+fn websocket(server: &Server, api_key: &str) -> Option<WebSocket<TcpStream>> {
+    let mut request = "ws://localhost/echo".into_client_request().unwrap();
+    request.headers_mut().insert("x-api-key", api_key.parse().unwrap());
+    match tungstenite::client(request, server.connect().0.into_inner()) {
+        Err(HandshakeError::Failure(tungstenite::Error::Http(no))) if no.status() == 503 => None,
+        handshake => Some(handshake.unwrap().0),
+    }
+}
+
+#[test]
+fn websockets_count_against_the_plan_of_their_tenant_and_are_closed_at_shutdown() {
+    let mut server = Server::spawn(AXUM_SERVER.command().arg("--grace-ms=30000"));
+    let keys = ["made-up", "another", "hobby-key", "hobby-key"].into_iter().chain(["acme-key"; 8]);
+    let mut sockets: Vec<_> = keys.map(|key| websocket(&server, key).unwrap()).collect();
+    for key in ["a third", "hobby-key", "acme-key"] {
+        assert!(websocket(&server, key).is_none(), "{key}");
+    }
+    sockets[0].send(Message::text("hello")).unwrap();
+    assert_eq!(sockets[0].read().unwrap(), Message::text("hello"));
+
+    server.signal(Signal::TERM);
+    assert!(sockets.iter_mut().all(|socket| socket.read().unwrap().is_close()));
+    assert_eq!(server.exit_code(), Some(0));
 }
 
 #[test]
