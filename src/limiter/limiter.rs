@@ -288,7 +288,8 @@ impl<J> Limiter<J> {
     ) -> Result<Option<Instant>, SubmitError> {
         let entry = &mut self.tree.entries[key];
         entry.notify.get_or_insert_with(|| notify.clone());
-        self.tree.review(key)
+        let is_on_trial = |(adaptive, now): (&Adaptive, _)| adaptive.is_on_trial(now);
+        self.tree.review(key, self.adaptive.as_deref().zip(self.tree.now).is_some_and(is_on_trial))
     }
 
     /// After the verdict `Acquire`.
@@ -576,9 +577,10 @@ impl<J> Limiter<J> {
         let (Some(key), Some(adaptive)) = (ticket.0, &mut self.adaptive) else { return };
         let entry = &mut self.tree.entries[key];
         entry.feedback = entry.feedback.max(feedback);
-        if let (Some(granted), Some(now)) = (entry.since, self.tree.now) {
+        if let (Feedback::Overloaded, Some(now)) = (feedback, self.tree.now) {
+            let weight = entry.slots_at(ROOT);
             let Stats { capacity, running, .. } = &mut self.tree.levels[ROOT].stats;
-            *capacity = adaptive.report(feedback, granted, now, *running, *capacity);
+            *capacity = adaptive.push_back(now, weight, *running, *capacity);
             self.tree.mark_dirty(ROOT);
         }
     }

@@ -500,7 +500,11 @@ impl<J> Tree<J> {
 
     /// When CoDel next has to look at a waiter, if ever. The error is that it sheds the waiter now.
     #[inline]
-    pub(super) fn review(&mut self, key: Key) -> Result<Option<Instant>, SubmitError> {
+    pub(super) fn review(
+        &mut self,
+        key: Key,
+        is_on_trial: bool,
+    ) -> Result<Option<Instant>, SubmitError> {
         let Entry { position, moved, .. } = self.entries[key];
         let (Position::Waits(id), Some(joined), Some(now)) = (position, moved, self.now) else {
             return Ok(None);
@@ -509,6 +513,10 @@ impl<J> Tree<J> {
         let Some(codel) = self.levels[id].codel.as_mut().filter(|_| may_shed) else {
             return Ok(None);
         };
+        // A line that `adaptive` has made to test a guess is no sign of overload.
+        if is_on_trial {
+            codel.restart(now);
+        }
         if codel.sheds(joined, now) {
             return Err(SubmitError::Overload);
         }

@@ -6,6 +6,7 @@ mod backpressure;
 mod bodies;
 mod both_layers;
 mod exposed_slot;
+mod feedback;
 mod refusals;
 mod support;
 mod tenants;

@@ -3,6 +3,11 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use formic::Pool;
+use rand::{SeedableRng, rngs::StdRng};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
 
 use crate::{
     backend::{Noise, Shape, Slowdown},
@@ -167,6 +172,42 @@ async fn leaves_a_lightly_loaded_pool_alone() {
     let traffic = Traffic::new(&pool, USUAL, arrivals(USUAL, 0.4));
     assert_eq!(traffic.run_for(secs(30)).await.refused, 0);
     assert_eq!(pool.capacity(), 30);
+}
+
+/// Two minutes of health checks of 1 ms, and then 200 requests a second of 100 ms, to a backend that
+/// never slows down. Gives the lowest capacity, and the number of refusals.
+async fn after_health_checks(pool: Pool, gaps: Noise, service: Noise, seed: u64) -> (usize, u64) {
+    let (mut rng, mut requests) = (StdRng::seed_from_u64(seed), JoinSet::new());
+    let (mut next, mut lowest) = (Instant::now(), usize::MAX);
+    for (count, gap, work) in [(120, secs(1), ms(1)), (2000, ms(5), ms(100))] {
+        for _ in 0..count {
+            next += gap.mul_f64(gaps.draw(&mut rng));
+            sleep_until(next).await;
+            let (pool, work) = (pool.clone(), work.mul_f64(service.draw(&mut rng)));
+            lowest = lowest.min(pool.capacity());
+            requests.spawn(async move { pool.run(async { sleep(work).await }).await });
+        }
+    }
+    requests.join_all().await;
+    (lowest, pool.stats().rejected)
+}
+
+#[tokio::test(start_paused = true)]
+async fn slower_requests_after_sparse_health_checks_are_not_refused() {
+    for seed in 0..50 {
+        let builder = Pool::builder(128).adaptive(1..=MAX).codel(ms(5), ms(100));
+        let service = [Noise::None, Noise::Uniform, Noise::Exponential][seed as usize % 3];
+        let outcome =
+            after_health_checks(builder.build().unwrap(), Noise::Exponential, service, seed);
+        assert_eq!(outcome.await, (128, 0), "seed {seed}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn codel_sheds_nobody_while_evenly_spaced_requests_are_tried_as_a_crowd() {
+    let pool = Pool::builder(128).adaptive(1..=MAX).codel(ms(5), ms(100)).build().unwrap();
+    let (lowest, refused) = after_health_checks(pool.clone(), Noise::None, Noise::None, 0).await;
+    assert_eq!((lowest < 20, refused, pool.capacity()), (true, 0, 128));
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,6 +5,7 @@
 mod adaptive;
 mod backend;
 mod codel;
+mod pushback;
 mod traffic;
 
 use std::time::Duration;

@@ -49,6 +49,11 @@ impl Codel {
         self.shares.grant(slots);
     }
 
+    /// Forgets how long the line has stood.
+    pub(crate) fn restart(&mut self, now: Instant) {
+        (self.standing_since, self.last_shed) = (Some(now), None);
+    }
+
     /// While overloaded, the newest waiter is served first and the old ones are shed.
     pub(crate) fn is_overloaded(&mut self, now: Instant) -> bool {
         let lasted = |since: Instant| now.saturating_duration_since(since) >= self.interval;

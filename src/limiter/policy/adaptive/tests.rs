@@ -115,48 +115,7 @@ fn when_nothing_completes_the_search_sweeps_down_and_then_up() {
         assert!(visited.len() < 5_000, "stuck at {}", pool.capacity);
     }
     visited.dedup();
-    assert_eq!(visited, [16, 6, 1, 2, 4, 8, 16, 32, 64]);
-}
-
-fn point(capacity: usize, latency: f64, error: f64) -> Point {
-    let (load, length) = (capacity, Duration::from_secs(1));
-    let (futile, saturated, steady, heaviest) = (false, true, false, 1);
-    let reading = Reading { latency, error, futile, saturated, load, steady, heaviest, length };
-    Point { capacity, reading }
-}
-
-fn with_step(step: f64) -> Adaptive {
-    Adaptive { step, ..Adaptive::new(1..=1000) }
-}
-
-#[test]
-fn the_least_step_grows_with_the_error_within_bounds() {
-    let least = [0.0, 0.05, 1.0].map(|error| point(10, 0.0, error).min_step());
-    assert_eq!(least, [MIN_STEP, 0.2, CLEAR_STEP]);
-}
-
-#[test]
-fn steps_double_on_a_long_run_and_halve_on_a_turn_or_a_cut() {
-    let mut adaptive = with_step(0.25);
-    let steps = [(); 4].map(|()| {
-        adaptive.speed_up();
-        adaptive.step
-    });
-    assert_eq!(steps, [0.25, 0.25, 0.5, 1.0]);
-    adaptive.turn_back(point(100, 0.0, 0.0));
-    assert_eq!((adaptive.step, adaptive.stay), (0.5, Duration::ZERO));
-    adaptive.baseline = 0.0;
-    assert_eq!((adaptive.cut(point(100, 1.0, 0.0)), adaptive.step), (55, 0.3));
-}
-
-#[test]
-fn the_search_stays_after_turning_back_by_no_more_than_one_job() {
-    let stays = [4, 5].map(|capacity| {
-        let mut adaptive = with_step(0.5);
-        adaptive.turn_back(point(capacity, 0.0, 0.0));
-        adaptive.stay.as_secs()
-    });
-    assert_eq!(stays, [4, 0]);
+    assert_eq!(visited, [16, 11, 7, 5, 3, 2, 1, 2, 3, 4, 6, 9, 13, 19, 28, 42, 63, 64]);
 }
 
 #[test]
@@ -170,41 +129,20 @@ fn a_full_pool_that_starts_with_long_holds_is_cut_once() {
 }
 
 #[test]
-fn a_trial_is_undone_if_a_clear_step_down_leaves_the_latency_as_it_was() {
-    let undone = [50, 95].map(|capacity| {
-        let last = Some(point(100, 0.0, 0.0));
-        let mut adaptive = Adaptive { last, before_trial: Some(500), ..with_step(0.1) };
-        let next = adaptive.search(point(capacity, 0.0, 0.0));
-        (next == 500, adaptive.last.unwrap().capacity)
+fn each_refusal_takes_a_job_off_and_thirty_served_jobs_put_one_back() {
+    let mut pool = FullPool::new(20, 1..=100);
+    let capacities = [(); 3].map(|()| {
+        pool.capacity = pool.adaptive.push_back(pool.now, 1, pool.capacity, pool.capacity);
+        pool.capacity
     });
-    assert_eq!(undone, [(true, 500), (false, 95)]);
+    assert_eq!(capacities, [19, 18, 17]);
+    // These started before the refusals, so they don't end the pushback.
+    (0..60).for_each(|_| pool.give_back(Duration::ZERO, Duration::from_millis(10), true));
+    assert_eq!(pool.capacity, 19);
 }
 
 #[test]
-fn a_slow_pool_with_room_starts_a_trial_unless_its_load_is_at_the_bottom_of_the_range() {
-    let watched = [10, 20].map(|load| {
-        let mut adaptive = Adaptive { baseline: 0.0, ..Adaptive::new(10..=1000) };
-        let next = adaptive.watch(Point { capacity: 100, ..point(load, 1.0, 0.0) });
-        assert_eq!(adaptive.run + 1, RUN_TO_SPEED_UP);
-        next
-    });
-    assert_eq!(watched, [100, 13]);
-}
-
-#[test]
-fn a_sweep_turns_down_at_the_top_of_the_range() {
-    let mut top = point(1000, 0.0, 0.0);
-    top.reading.futile = true;
-    assert!(with_step(0.1).sweep(top, top) < 1000);
-}
-
-#[test]
-fn only_readings_in_which_jobs_complete_set_the_baseline() {
-    for completed in [false, true] {
-        let (mut pool, hold) = (FullPool::new(4, 2..=4), Duration::from_millis(50));
-        while pool.adaptive.readings == 0 {
-            pool.give_back(hold, hold, completed);
-        }
-        assert_eq!(pool.adaptive.baseline.is_finite(), completed);
-    }
+fn pushback_on_the_largest_capacity_and_weight_does_not_overflow() {
+    let mut adaptive = Adaptive::new(2..=usize::MAX);
+    assert_eq!(adaptive.push_back(Instant::now(), usize::MAX, usize::MAX, usize::MAX), 2);
 }

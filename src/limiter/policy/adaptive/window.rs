@@ -13,10 +13,12 @@ mod tests;
 const MIN_SAMPLES: f64 = 10.0;
 /// A shorter window would take every scheduling hiccup for a trend.
 const SHORTEST: Duration = Duration::from_millis(100);
+/// The standard error that is good enough.
+const PRECISION: f64 = 0.04;
 /// After this long, a rough answer is worth more than a precise one.
 pub(super) const LONG_ENOUGH: Duration = Duration::from_secs(2);
-/// Below this share of completed jobs, hold times show the callers' patience and nothing else.
-const MIN_COMPLETED: f64 = 0.1;
+/// With less than this share of slot time spent on served jobs, hold times say nothing of the load.
+const MIN_USEFUL: f64 = 0.1;
 /// The mean of the slots in use, as a share of their peak, that random arrivals seldom reach.
 const STEADY: f64 = 0.95;
 /// Keeps the logarithm finite on a paused or coarse clock.
@@ -25,11 +27,13 @@ const MIN_HOLD: Duration = Duration::from_micros(1);
 /// What one window found.
 #[derive(Clone, Copy)]
 pub(super) struct Reading {
-    /// The natural logarithm of the seconds a slot is held for each completed job.
+    /// The natural logarithm of the seconds a slot is held for each served job.
     pub latency: f64,
     /// The standard error of `latency`.
     pub error: f64,
-    /// Hardly any job completed.
+    /// The share of slot time that went to jobs that were served, not cancelled or failed.
+    pub useful: f64,
+    /// Hardly any did.
     pub futile: bool,
     /// Someone went without a slot.
     pub saturated: bool,
@@ -37,8 +41,8 @@ pub(super) struct Reading {
     pub load: usize,
     /// The slots in use hardly varied, as with a fixed set of callers.
     pub steady: bool,
-    /// The weight of the heaviest job.
-    pub heaviest: usize,
+    /// The mean of the slots in use as each job ended.
+    pub in_use: usize,
     pub length: Duration,
 }
 
@@ -55,10 +59,7 @@ impl Reading {
 }
 
 /// Lets a change of capacity take effect, and then collects samples until they give a [`Reading`].
-#[derive(Default)]
 pub(super) struct Window {
-    /// The standard error that is good enough.
-    precision: f64,
     shortest: Duration,
     settling: Option<Settling>,
     opened: Option<Instant>,
@@ -66,15 +67,9 @@ pub(super) struct Window {
 }
 
 impl Window {
-    /// A window that measures from its first sample.
-    pub(super) fn new(precision: f64, shortest: Duration) -> Self {
-        Self { precision, shortest: shortest.max(SHORTEST), ..Self::default() }
-    }
-
-    /// Skips samples until every slot has, on average, been granted and given back anew. Before
-    /// that, they come from the old capacity, or from the quickest jobs of the new one.
-    pub(super) fn after_turnover(self) -> Self {
-        Self { settling: Some(Settling::default()), ..self }
+    pub(super) fn new(shortest: Duration) -> Self {
+        let (shortest, settling) = (shortest.max(SHORTEST), Some(Settling::default()));
+        Self { shortest, settling, opened: None, sums: Sums::default() }
     }
 
     pub(super) fn add(&mut self, sample: &Sample) -> Option<Reading> {
@@ -87,15 +82,15 @@ impl Window {
         let length = sample.now - *self.opened.get_or_insert(sample.now);
         let sums = &mut self.sums;
         sums.add(sample);
-        let representative = sums.slots >= sample.in_use || sums.futile();
         let ready = length >= self.shortest
             && sums.samples >= MIN_SAMPLES
-            && representative
-            && (length >= LONG_ENOUGH || sums.error() <= self.precision);
+            && (length >= LONG_ENOUGH || sums.error() <= PRECISION);
         ready.then(|| sums.reading(length))
     }
 }
 
+/// Skips samples until every slot has, on average, been granted and given back anew. Before that,
+/// they come from the old capacity, or from the quickest jobs of the new one.
 #[derive(Default)]
 struct Settling {
     since: Option<Instant>,
@@ -116,14 +111,13 @@ impl Settling {
 #[derive(Default)]
 struct Sums {
     samples: f64,
-    completed: f64,
     seconds: f64,
-    root_seconds: f64,
+    served: f64,
+    served_seconds: f64,
+    served_root_seconds: f64,
     slot_seconds: f64,
-    slots: usize,
     in_use: f64,
     peak_in_use: usize,
-    heaviest: usize,
     saturated: bool,
 }
 
@@ -131,43 +125,50 @@ impl Sums {
     fn add(&mut self, sample: &Sample) {
         let seconds = sample.hold().max(MIN_HOLD).as_secs_f64();
         self.samples += 1.0;
-        self.completed += f64::from(sample.completed);
         self.seconds += seconds;
-        self.root_seconds += seconds.sqrt();
+        if sample.is_served() {
+            self.served += 1.0;
+            self.served_seconds += seconds;
+            self.served_root_seconds += seconds.sqrt();
+        }
         self.slot_seconds += seconds * sample.weight as f64;
-        self.slots = self.slots.saturating_add(sample.weight);
         self.in_use += sample.in_use as f64;
         self.peak_in_use = self.peak_in_use.max(sample.in_use);
-        self.heaviest = self.heaviest.max(sample.weight);
         self.saturated |= sample.saturated;
     }
 
-    fn futile(&self) -> bool {
-        self.completed < MIN_COMPLETED * self.samples
+    fn useful(&self) -> f64 {
+        self.served_seconds / self.seconds
     }
 
-    /// Squaring the mean root doubles its relative error; the share completed adds a binomial one.
+    fn futile(&self) -> bool {
+        self.useful() < MIN_USEFUL
+    }
+
+    /// Squaring the mean root doubles its relative error; the useful share adds a binomial one.
     fn error(&self) -> f64 {
         if self.futile() {
             return 0.0;
         }
-        let of_roots = self.seconds / self.root_seconds.powi(2) - 1.0 / self.samples;
-        let of_share = 1.0 / self.completed - 1.0 / self.samples;
+        let of_roots = self.served_seconds / self.served_root_seconds.powi(2) - 1.0 / self.served;
+        let of_share = (1.0 - self.useful()) / self.served;
         (4.0 * of_roots.max(0.0) + of_share).sqrt()
     }
 
     fn reading(&self, length: Duration) -> Reading {
-        let typical_hold = (self.root_seconds / self.samples).powi(2);
-        let share_completed = (self.completed / self.samples).max(MIN_COMPLETED);
+        let (useful, futile) = (self.useful(), self.futile());
+        let typical_hold = (self.served_root_seconds / self.served).powi(2);
         let load = self.slot_seconds / length.as_secs_f64();
+        let in_use = self.in_use / self.samples;
         Reading {
-            latency: (typical_hold / share_completed).ln(),
+            latency: if futile { f64::INFINITY } else { (typical_hold / useful).ln() },
             error: self.error(),
-            futile: self.futile(),
+            useful,
+            futile,
             saturated: self.saturated,
             load: (load.round() as usize).min(self.peak_in_use).max(1),
-            steady: self.in_use / self.samples >= STEADY * self.peak_in_use as f64,
-            heaviest: self.heaviest,
+            steady: in_use >= STEADY * self.peak_in_use as f64,
+            in_use: (in_use.round() as usize).max(1),
             length,
         }
     }

@@ -22,12 +22,12 @@ fn sums(jobs: impl IntoIterator<Item = (u64, bool)>) -> Sums {
 }
 
 #[test]
-fn a_reading_averages_the_roots_of_holds_and_charges_them_to_completed_jobs() {
+fn a_reading_averages_the_roots_of_holds_and_charges_them_to_served_jobs() {
     let jobs = [(1, true), (9, true), (1, false), (9, false)];
     let reading = sums(jobs).reading(Duration::from_secs(5));
     assert!((reading.latency.exp() - 8.0).abs() < 1e-9);
-    assert!((reading.error.powi(2) - 0.5).abs() < 1e-9);
-    assert_eq!((reading.load, reading.heaviest, reading.steady), (8, 2, true));
+    assert!((reading.error.powi(2) - 0.75).abs() < 1e-9);
+    assert_eq!((reading.load, reading.in_use, reading.steady), (8, 50, true));
 }
 
 #[test]
@@ -37,9 +37,9 @@ fn work_is_futile_when_less_than_a_tenth_completes() {
 }
 
 #[test]
-fn a_window_is_ready_with_ten_samples_that_cover_the_slots_in_use_and_agree_or_took_long() {
+fn a_window_is_ready_after_a_turnover_with_ten_samples_that_agree_or_took_long() {
     let samples_needed = |gap_millis, in_use, odd_hold| {
-        let (mut window, start) = (Window::new(0.01, Duration::ZERO), Instant::now());
+        let (mut window, start) = (Window::new(Duration::ZERO), Instant::now());
         (1..1000).find(|&count| {
             let now = start + Duration::from_millis(gap_millis) * count;
             let granted = now - Duration::from_millis(if count % 2 == 1 { odd_hold } else { 1 });
@@ -55,8 +55,9 @@ fn a_window_is_ready_with_ten_samples_that_cover_the_slots_in_use_and_agree_or_t
             window.add(&sample).is_some()
         })
     };
-    assert_eq!(samples_needed(50, 1, 1), Some(10));
-    assert_eq!(samples_needed(50, 30, 1), Some(30));
-    assert_eq!(samples_needed(5, 1, 1), Some(21));
-    assert_eq!(samples_needed(50, 1, 40), Some(41));
+    // The first sample starts the turnover, and one more for each slot in use ends it.
+    assert_eq!(samples_needed(50, 1, 1), Some(2 + 10));
+    assert_eq!(samples_needed(50, 30, 1), Some(31 + 10));
+    assert_eq!(samples_needed(5, 1, 1), Some(2 + 21));
+    assert_eq!(samples_needed(50, 1, 40), Some(2 + 41));
 }
