@@ -1,11 +1,11 @@
 //! An axum service with limits for each tenant, WebSockets that count against them, a health check,
-//! Prometheus metrics and graceful shutdown.
+//! Prometheus metrics, a page of who holds the slots, and graceful shutdown.
 //!
 //! ```text
 //! cargo run --example axum_server --features http,metrics
 //! curl --parallel --parallel-immediate 'http://127.0.0.1:3000/work/[500-509]'
 //! curl --parallel --parallel-immediate -H 'x-api-key: acme-key' 'http://127.0.0.1:3000/work/[500-509]'
-//! curl http://127.0.0.1:3000/metrics
+//! curl http://127.0.0.1:3000/metrics http://127.0.0.1:3000/debug/pool
 //! ```
 
 use std::net::SocketAddr;
@@ -20,8 +20,8 @@ use axum::routing::{any, get};
 use axum::serve::Listener;
 use axum::{Extension, Router};
 use clap::Parser;
-use formic::Pool;
 use formic::middleware::{HttpLimitLayer, Slot};
+use formic::{Keyed, Pool};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::GracefulShutdown;
@@ -32,10 +32,12 @@ use tokio::time::{sleep, timeout};
 use tower::Layer;
 
 const UPKEEP_PERIOD: Duration = Duration::from_secs(5);
+const HELD_TOO_LONG: Duration = Duration::from_secs(600);
 const HTTP2_STREAMS: u32 = 100;
 const HTTP2_STREAM_WINDOW: u32 = 256 * 1024;
 
-/// Serves /work/MILLIS and the WebSocket /echo, which are limited, and /health and /metrics, which are not.
+/// Serves /work/MILLIS and the WebSocket /echo, which are limited, and /health, /metrics and
+/// /debug/pool, which are not. Keep the last two from the public.
 ///
 /// On Ctrl-C or SIGTERM, waiting requests get a 503 and running ones may finish.
 /// The exit status is 1 if any connection had to be cut off.
@@ -54,7 +56,7 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Tenant {
-    id: u32,
+    name: &'static str,
     plan: Plan,
 }
 
@@ -68,9 +70,9 @@ impl Tenant {
     /// Stands for your authentication. Strangers share one tenant, so a made-up key gains nothing.
     fn of(request: &Parts) -> Self {
         match request.headers.get("x-api-key").map(|key| key.as_bytes()) {
-            Some(b"acme-key") => Self { id: 1, plan: Plan::Paid },
-            Some(b"hobby-key") => Self { id: 2, plan: Plan::Free },
-            _ => Self { id: 0, plan: Plan::Free },
+            Some(b"acme-key") => Self { name: "acme", plan: Plan::Paid },
+            Some(b"hobby-key") => Self { name: "hobby", plan: Plan::Free },
+            _ => Self { name: "strangers", plan: Plan::Free },
         }
     }
 
@@ -86,18 +88,20 @@ impl Tenant {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    // A pool reports to the recorder that is installed when it is built.
+    tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let metrics = install_recorder()?;
-    let pool = Pool::builder(args.capacity).name("api").build()?;
+    let pool = Pool::builder(args.capacity).name("api").warn_if_held(HELD_TOO_LONG).build()?;
 
     let tenants = pool.keyed_with(Tenant::limit);
+    let debug_state = (pool.clone(), tenants.clone());
     let limit = HttpLimitLayer::new(pool.clone())
         .select(move |parts| Some(tenants.get(Tenant::of(parts))))
         .expose_slot()
-        .bypass(|parts| matches!(parts.uri.path(), "/health" | "/metrics"));
+        .bypass(|parts| matches!(parts.uri.path(), "/health" | "/metrics" | "/debug/pool"));
     let app = Router::new()
         .route("/work/{millis}", get(work))
         .route("/echo", any(echo).with_state(pool.clone()))
+        .route("/debug/pool", get(debug).with_state(debug_state))
         .route("/health", get(async || "ok\n"))
         .route("/metrics", get(async move || metrics.render()));
     let service = TowerToHyperService::new(limit.layer(app));
@@ -168,6 +172,20 @@ async fn echo(
         // The request ended with the upgrade. Until here, this kept the tenant's slot.
         drop(slot);
     })
+}
+
+async fn debug(State((pool, tenants)): State<(Pool, Keyed<Tenant>)>) -> String {
+    let mut page = format!("{pool:?}\n");
+    for holder in pool.holders().unwrap_or_default() {
+        page += &format!("{holder}\n");
+    }
+    for tenant in tenants.keys() {
+        // `{:?}` escapes the name, so that one chosen by a user can't pass for a line of its own.
+        let (name, key) = (tenant.name, tenants.get(tenant));
+        let (running, limit, waiting) = (key.running(), key.capacity(), key.waiting());
+        page += &format!("tenant {name:?}: {running} of {limit} running, {waiting} waiting\n");
+    }
+    page
 }
 
 fn install_recorder() -> anyhow::Result<PrometheusHandle> {

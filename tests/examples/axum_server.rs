@@ -71,6 +71,18 @@ fn websockets_count_against_the_plan_of_their_tenant_and_are_closed_at_shutdown(
 }
 
 #[test]
+fn the_debug_page_of_a_full_server_shows_holders_and_tenants_as_plain_text() {
+    let server = Server::spawn(AXUM_SERVER.command().arg("--capacity=2"));
+    let _sockets = ["acme-key", "<script>"].map(|key| websocket(&server, key).unwrap());
+    let page = request(&server, "/debug/pool").rest();
+    assert!(page.contains("content-type: text/plain"), "{page}");
+    assert_eq!(page.matches(" by examples/axum_server.rs:").count(), 2, "{page}");
+    assert!(page.contains("tenant \"acme\": 1 of 8 running, 0 waiting\n"), "{page}");
+    assert!(page.contains("tenant \"strangers\": 1 of 2 running, 0 waiting\n"), "{page}");
+    assert!(!page.contains("<script>"), "{page}");
+}
+
+#[test]
 fn the_http2_connection_window_has_room_for_every_stream() {
     const SETTINGS: u8 = 4;
     const WINDOW_UPDATE: u8 = 8;
