@@ -48,6 +48,8 @@ pub(super) struct Entry<J> {
     pub(super) overdue: bool,
     pub(super) was_overdue: bool,
     pub(super) feedback: Feedback,
+    /// It holds its slots for work that has not come yet.
+    pub(super) is_idle: bool,
     /// For the limiter's user: the worker of a running job, or the completion of a stream.
     pub(super) tag: Option<Key>,
     /// The levels at which its slots are not as many as its weight, and how many they are.
@@ -119,6 +121,7 @@ impl<J> Entry<J> {
             overdue: false,
             was_overdue: false,
             feedback: Feedback::None,
+            is_idle: false,
             tag: None,
             clamped: None,
         }

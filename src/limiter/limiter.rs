@@ -547,7 +547,7 @@ impl<J> Limiter<J> {
         if self.measured {
             self.events.push_back(Event::Held(entry.request.level, now - granted));
         }
-        if let Some(adaptive) = &mut self.adaptive {
+        if let Some(adaptive) = self.adaptive.as_mut().filter(|_| !entry.is_idle) {
             let root = &mut self.tree.levels[ROOT];
             let sample = Sample {
                 granted,
@@ -585,11 +585,12 @@ impl<J> Limiter<J> {
         }
     }
 
-    /// Times a hold from now on, or not at all.
+    /// Times a hold from now on. `adaptive` is not told of one that ends idle.
     #[cfg(feature = "tower")]
-    pub(crate) fn restart_hold(&mut self, ticket: Ticket, is_timed: bool) {
+    pub(crate) fn restart_hold(&mut self, ticket: Ticket, is_idle: bool) {
         if let Some(key) = ticket.0 {
-            self.tree.entries[key].since = self.tree.now.filter(|_| is_timed);
+            let entry = &mut self.tree.entries[key];
+            (entry.since, entry.is_idle) = (self.tree.now, is_idle);
         }
     }
 

@@ -1,5 +1,6 @@
 //! The layer that takes its slot in `poll_ready`.
 
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -21,6 +22,7 @@ use crate::{Pool, SubmitError};
 pub struct BackpressureLayer {
     /// Cloning an `Arc` takes half the atomic operations of cloning a `Pool`.
     pub(super) pool: Arc<Pool>,
+    pub(super) location: &'static Location<'static>,
 }
 
 impl<S> Layer<S> for BackpressureLayer {
@@ -28,7 +30,7 @@ impl<S> Layer<S> for BackpressureLayer {
 
     #[inline]
     fn layer(&self, inner: S) -> Backpressure<S> {
-        Backpressure::new(inner, self.pool.clone())
+        Backpressure::new(inner, Slot::new(self.pool.clone(), self.location))
     }
 }
 
@@ -49,8 +51,8 @@ pub struct Backpressure<S> {
 
 impl<S> Backpressure<S> {
     #[inline]
-    fn new(inner: S, pool: Arc<Pool>) -> Self {
-        Self { inner, slot: Slot::new(pool, std::panic::Location::caller()), refusal: None }
+    fn new(inner: S, slot: Slot<Arc<Pool>>) -> Self {
+        Self { inner, slot, refusal: None }
     }
 }
 
@@ -93,7 +95,7 @@ where
             return BackpressureFuture { state: State::Refused { reason } };
         }
         assert!(self.slot.is_held(), "`poll_ready` must succeed before each `call`");
-        let next = Slot::new(self.slot.pool_ref().clone(), std::panic::Location::caller());
+        let next = self.slot.another();
         let mut slot = mem::replace(&mut self.slot, next);
         slot.set_idle(false);
         let future = Some(slot.hold(|| self.inner.call(request)));
@@ -104,7 +106,7 @@ where
 impl<S: Clone> Clone for Backpressure<S> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.inner.clone(), self.slot.pool_ref().clone())
+        Self::new(self.inner.clone(), self.slot.another())
     }
 }
 

@@ -1,5 +1,6 @@
 //! One request's way through either layer: a slot, and then the inner service.
 
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -53,9 +54,14 @@ pin_project! {
 
 impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
     #[inline]
-    pub(super) fn new(service: S, request: Request, lane: Option<P>) -> Self {
+    pub(super) fn new(
+        service: S,
+        request: Request,
+        lane: Option<P>,
+        location: &'static Location<'static>,
+    ) -> Self {
         Self {
-            slot: lane.map(|lane| Slot::new(lane, std::panic::Location::caller())),
+            slot: lane.map(|lane| Slot::new(lane, location)),
             stage: Stage::Unsent { service, request: Some(request) },
         }
     }

@@ -1,6 +1,7 @@
 //! The layer for any request type.
 
 use std::fmt;
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -42,6 +43,8 @@ pub struct LimitLayer<Select = Unset, Bypass = Unset> {
 
 struct Settings<Select, Bypass> {
     pool: Pool,
+    /// Where the layer was made.
+    location: &'static Location<'static>,
     select: Arc<Select>,
     bypass: Arc<Bypass>,
 }
@@ -55,8 +58,11 @@ impl<Select, Bypass> AsRef<Pool> for Settings<Select, Bypass> {
 
 impl LimitLayer {
     /// A layer whose requests take the slots of `pool`.
+    /// [`Pool::holders`] gives this call as their location.
+    #[track_caller]
     pub fn new(pool: Pool) -> Self {
-        Self::with(pool, Arc::new(Unset), Arc::new(Unset))
+        let (select, bypass) = (Arc::new(Unset), Arc::new(Unset));
+        Self { settings: Arc::new(Settings { pool, location: Location::caller(), select, bypass }) }
     }
 
     /// A layer that takes the slot in `poll_ready`, as tower's `ConcurrencyLimit` does, and then
@@ -86,7 +92,10 @@ impl LimitLayer {
     /// ```
     #[must_use]
     pub fn backpressure(self) -> BackpressureLayer {
-        BackpressureLayer { pool: Arc::new(self.settings.pool.clone()) }
+        BackpressureLayer {
+            pool: Arc::new(self.settings.pool.clone()),
+            location: self.settings.location,
+        }
     }
 }
 
@@ -98,7 +107,7 @@ impl<Select, Bypass> LimitLayer<Select, Bypass> {
     where
         F: Fn(&Request) -> Option<Pool>,
     {
-        LimitLayer::with(self.settings.pool.clone(), Arc::new(select), self.settings.bypass.clone())
+        self.with(Arc::new(select), self.settings.bypass.clone())
     }
 
     /// Lets the requests for which `bypass` is true skip the limit, even when the pool is closed.
@@ -108,11 +117,12 @@ impl<Select, Bypass> LimitLayer<Select, Bypass> {
     where
         F: Fn(&Request) -> bool,
     {
-        LimitLayer::with(self.settings.pool.clone(), self.settings.select.clone(), Arc::new(bypass))
+        self.with(self.settings.select.clone(), Arc::new(bypass))
     }
 
-    fn with(pool: Pool, select: Arc<Select>, bypass: Arc<Bypass>) -> Self {
-        Self { settings: Arc::new(Settings { pool, select, bypass }) }
+    fn with<S, B>(&self, select: Arc<S>, bypass: Arc<B>) -> LimitLayer<S, B> {
+        let (pool, location) = (self.settings.pool.clone(), self.settings.location);
+        LimitLayer { settings: Arc::new(Settings { pool, location, select, bypass }) }
     }
 }
 
@@ -189,7 +199,7 @@ where
         let settings = &self.layer.settings;
         let bypass = settings.bypass.ask(&request);
         let lane = Lane::choose(settings, bypass, || settings.select.ask(&request));
-        LimitFuture { call: Call::new(self.inner.clone(), request, lane) }
+        LimitFuture { call: Call::new(self.inner.clone(), request, lane, settings.location) }
     }
 }
 

@@ -74,8 +74,8 @@ impl Pool {
 
     #[cfg(feature = "tower")]
     #[inline(never)]
-    fn restart_hold(&self, ticket: Ticket, is_timed: bool) {
-        self.scheduler().update(|state, _| state.limiter.restart_hold(ticket, is_timed));
+    fn restart_hold(&self, ticket: Ticket, is_idle: bool) {
+        self.scheduler().update(|state, _| state.limiter.restart_hold(ticket, is_idle));
     }
 
     #[inline]
@@ -204,6 +204,15 @@ impl<P: PoolRef> Slot<P> {
         &self.pool
     }
 
+    /// One for the same pool and caller, which has not asked yet.
+    #[inline]
+    pub(crate) fn another(&self) -> Self
+    where
+        P: Clone,
+    {
+        Self::new(self.pool.clone(), self.waiter.location)
+    }
+
     #[inline]
     pub(crate) fn is_held(&self) -> bool {
         self.ticket.is_some()
@@ -212,11 +221,11 @@ impl<P: PoolRef> Slot<P> {
     /// Takes a slot if that needs no wait. If not, no refusal is counted.
     pub(crate) fn take_if_free(&mut self) -> bool {
         let pool = self.pool.pool();
-        self.ticket = pool.scheduler().update(|state, _| {
+        self.ticket = pool.scheduler().update_for(self.waiter.location, |state, _| {
             let is_free = state.limiter.check(pool.request, false) == Verdict::Acquire;
             is_free.then(|| state.limiter.acquire(pool.request))
         });
-        self.is_held()
+        self.ticket.inspect(|_| pool.scheduler().log_slot_taken()).is_some()
     }
 
     /// An idle slot has no work yet: none is cancelled with it, and `adaptive` does not time it.
@@ -224,7 +233,7 @@ impl<P: PoolRef> Slot<P> {
     pub(crate) fn set_idle(&mut self, is_idle: bool) {
         self.outcome = if is_idle { Outcome::Completed } else { Outcome::Cancelled };
         if let Some(ticket) = self.adaptive_ticket() {
-            self.pool.pool().restart_hold(ticket, !is_idle);
+            self.pool.pool().restart_hold(ticket, is_idle);
         }
     }
 

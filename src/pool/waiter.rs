@@ -60,7 +60,7 @@ pub(super) fn at_once<T>(answer: Poll<T>) -> T {
 pub(super) struct Waiter {
     wait: Option<Pin<Box<Wait>>>,
     /// The user's call.
-    location: &'static Location<'static>,
+    pub(super) location: &'static Location<'static>,
 }
 
 pin_project! {

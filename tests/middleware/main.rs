@@ -7,6 +7,7 @@ mod bodies;
 mod both_layers;
 mod exposed_slot;
 mod feedback;
+mod holders;
 mod refusals;
 mod support;
 mod tenants;

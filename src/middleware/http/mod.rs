@@ -8,6 +8,7 @@ mod service;
 mod slot;
 
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,6 +56,8 @@ type OnReject = Arc<dyn Fn(SubmitError, &Parts) -> Response<Bytes> + Send + Sync
 #[derive(Clone)]
 struct Settings {
     pool: Pool,
+    /// Where the layer was made.
+    location: &'static Location<'static>,
     select: Option<Hook<Option<Pool>>>,
     bypass: Option<Hook<bool>>,
     hold_through_body: Option<Duration>,
@@ -72,9 +75,12 @@ impl AsRef<Pool> for Settings {
 
 impl HttpLimitLayer {
     /// A layer whose requests take the slots of `pool`.
+    /// [`Pool::holders`] gives this call as their location.
+    #[track_caller]
     pub fn new(pool: Pool) -> Self {
         let settings = Settings {
             pool,
+            location: Location::caller(),
             select: None,
             bypass: None,
             hold_through_body: None,

@@ -1,6 +1,7 @@
 //! The service of [`HttpLimitLayer`], and its response future.
 
 use std::fmt;
+use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -45,11 +46,16 @@ where
         let (settings, inner) = (&self.layer.settings, self.inner.clone());
         // Taking a request apart copies it, so that is done only for the options that need it.
         if settings.bypass.is_none() && settings.select.is_none() && !settings.expose_slot {
-            return HttpLimitFuture::new(inner, request, Some(HttpLane::plain(settings)));
+            return HttpLimitFuture::new(
+                inner,
+                request,
+                Some(HttpLane::plain(settings)),
+                settings.location,
+            );
         }
         let (mut parts, body) = request.into_parts();
         let lane = HttpLane::choose(settings, &mut parts);
-        HttpLimitFuture::new(inner, Request::from_parts(parts, body), lane)
+        HttpLimitFuture::new(inner, Request::from_parts(parts, body), lane, settings.location)
     }
 }
 
@@ -105,8 +111,16 @@ where
 
 impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
     #[inline]
-    fn new(inner: S, request: Request<In>, lane: Option<HttpLane>) -> Self {
-        Self { is_head: request.method() == Method::HEAD, call: Call::new(inner, request, lane) }
+    fn new(
+        inner: S,
+        request: Request<In>,
+        lane: Option<HttpLane>,
+        location: &'static Location<'static>,
+    ) -> Self {
+        Self {
+            is_head: request.method() == Method::HEAD,
+            call: Call::new(inner, request, lane, location),
+        }
     }
 
     #[inline]
