@@ -209,6 +209,10 @@ impl Builder {
     /// Moves the capacity within `range` by itself, from how long slots are held, to keep a backend
     /// near its peak throughput without queueing inside it. The range must start at 1 or more, and
     /// hold the starting capacity.
+    ///
+    /// Time spent on jobs that are cancelled, or that fail behind a layer, counts against the
+    /// capacity. A backend that refuses and does not slow down needs
+    /// [`report_overload`](crate::report_overload).
     pub fn adaptive(self, range: RangeInclusive<usize>) -> Self {
         Self { adaptive: Some(range), ..self }
     }

@@ -6,8 +6,9 @@ use crate::scheduler::{Scheduler, holder};
 /// Tells the pool of the innermost job, [`run`](crate::Pool::run) or request that the backend has
 /// pushed back, as with a 429.
 ///
-/// An [`adaptive`](crate::Builder::adaptive) pool shrinks, and then probes upward only gently. On any
-/// other pool, and outside one, this does nothing.
+/// An [`adaptive`](crate::Builder::adaptive) pool shrinks at once, by the weight of the caller and by
+/// half of its idle slots. It then probes upward only gently, by one job for every 30 that are served.
+/// On any other pool, and outside one, this does nothing.
 ///
 /// ```
 /// # async fn call_partner() -> u16 { 429 }
