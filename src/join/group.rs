@@ -159,7 +159,10 @@ impl<T> Jobs<T> {
         }
         let inbox = self.own.as_mut()?;
         if inbox.results.is_empty() && inbox.unfinished() > 0 {
-            inbox.fetch(waker.map(|waker| (waker, Interest::Count(1))), |_, _, _| {});
+            match waker {
+                Some(waker) => _ = inbox.fetch(Some((waker, Interest::Count(1))), |_, _, _| {}),
+                None => inbox.try_fetch(),
+            }
         }
         inbox.results.pop_front()
     }

@@ -1,6 +1,7 @@
 //! The results of a group or a stream, from their arrival until they are taken.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
 
@@ -8,6 +9,7 @@ use super::receiver::{Finished, Receiver};
 use crate::effect::Effects;
 use crate::job::Header;
 use crate::scheduler::{Collected, CompletionId, Interest, Scheduler, State};
+use crate::shim::AtomicBool;
 
 /// Dropping it aborts its jobs.
 pub(super) struct Inbox<T> {
@@ -22,6 +24,8 @@ pub(super) struct Inbox<T> {
     /// The mutex only makes it `Sync`.
     collected: Mutex<Collected>,
     unfinished: usize,
+    /// From the first call of `try_fetch`.
+    any_ready: Option<Arc<AtomicBool>>,
 }
 
 impl<T> Inbox<T> {
@@ -36,6 +40,7 @@ impl<T> Inbox<T> {
             receiver: Receiver::new(scheduler).aborting(fails_fast),
             collected: Mutex::default(),
             unfinished: 0,
+            any_ready: None,
         }
     }
 
@@ -77,6 +82,18 @@ impl<T> Inbox<T> {
         });
         self.unpack();
         any
+    }
+
+    /// Fetches the results that have come. It takes the pool's lock only if there are any.
+    #[inline]
+    pub(super) fn try_fetch(&mut self) {
+        if self.any_ready.as_ref().is_none_or(|any_ready| any_ready.load(Relaxed)) {
+            let mut any_ready = self.any_ready.take();
+            self.fetch(None, |state, id, _| {
+                any_ready.get_or_insert_with(|| state.watch_completion(id));
+            });
+            self.any_ready = any_ready;
+        }
     }
 
     /// Moves the results out of the jobs that were collected, whose boxes can then be reused.

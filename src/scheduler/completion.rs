@@ -1,6 +1,8 @@
 //! Where the jobs of one handle, group or stream go when they end, with their results in them.
 
 use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use smallvec::SmallVec;
@@ -8,6 +10,7 @@ use smallvec::SmallVec;
 use crate::effect::{Effect, Effects};
 use crate::job::Job;
 use crate::limiter::EntryId;
+use crate::shim::AtomicBool;
 use crate::util::{Key, List};
 
 pub(crate) type CompletionId = Key;
@@ -33,6 +36,8 @@ pub(crate) struct Collected {
 #[derive(Default)]
 pub(super) struct Completion {
     ready: Collected,
+    /// Whether any job is `ready`, for a receiver that asks often and doesn't wait.
+    any_ready: Option<Arc<AtomicBool>>,
     receiver: Option<(Waker, Interest)>,
     /// The jobs that have been accepted and have not ended.
     pub(super) unfinished: usize,
@@ -63,6 +68,9 @@ impl Completion {
         // Its receiver has to say again that it waits, now that it may be for a slot.
         let was_last_cancelled = job.header().cancelled && self.cancelled == 0;
         self.ready.jobs.push(job);
+        if self.ready.jobs.len() == 1 {
+            self.publish();
+        }
         let wanted = self.receiver.as_ref().is_some_and(|(_, interest)| match *interest {
             Interest::Count(count) => {
                 self.ready.jobs.len() >= count || self.unfinished == 0 || ends_the_rest
@@ -73,6 +81,18 @@ impl Completion {
             self.wake_receiver(effects);
         }
         wanted
+    }
+
+    /// A flag that says, without the pool's lock, whether there is a job to collect.
+    pub(super) fn watch(&mut self) -> Arc<AtomicBool> {
+        self.any_ready.insert(Arc::new(AtomicBool::new(!self.ready.jobs.is_empty()))).clone()
+    }
+
+    #[inline]
+    fn publish(&self) {
+        if let Some(any_ready) = &self.any_ready {
+            any_ready.store(!self.ready.jobs.is_empty(), Relaxed);
+        }
     }
 
     /// Its stream has no job queued, so slots may stand idle until the receiver brings more.
@@ -108,6 +128,7 @@ impl Completion {
         let any = !self.ready.jobs.is_empty() || self.ready.would_deadlock;
         if any {
             mem::swap(&mut self.ready, empty);
+            self.publish();
         }
         any
     }

@@ -13,7 +13,7 @@ use super::suspensions::{Call, Phase, Suspensions};
 use crate::effect::{Effect, Effects};
 use crate::job::{Header, Job};
 use crate::limiter::{Event, LevelId, Limiter, ROOT, Request, Ticket, Verdict};
-use crate::shim::{AtomicU64, Runtime};
+use crate::shim::{AtomicBool, AtomicU64, Runtime};
 use crate::stats::Outcome;
 use crate::telemetry::Meters;
 use crate::util::{Arena, Key, Signal};
@@ -510,6 +510,10 @@ impl State {
             }
         }
         any
+    }
+
+    pub(crate) fn watch_completion(&mut self, id: CompletionId) -> Arc<AtomicBool> {
+        self.completions[id].watch()
     }
 
     pub(crate) fn is_complete(&self, id: CompletionId) -> bool {
