@@ -21,7 +21,7 @@ use search::Search;
 pub(crate) enum Feedback {
     None,
     /// The backend answered with an error.
-    #[cfg_attr(not(feature = "tower"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "tower", test)), expect(dead_code))]
     Failed,
     /// The backend pushed back.
     Overloaded,
