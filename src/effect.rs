@@ -12,7 +12,6 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use crate::job::Job;
-use crate::limiter::Anchor;
 use crate::shim::{Runtime, thread_local};
 use crate::util::{Key, Signal};
 
@@ -98,7 +97,7 @@ pub(crate) enum Effect {
     /// Cancels a job on this thread, because its runtime is gone.
     Cancel(Job),
     DropWaker(Waker),
-    DropAnchor(Anchor),
+    Drop(Arc<dyn Send + Sync>),
     DropRuntime(Runtime),
 }
 
@@ -112,6 +111,6 @@ impl Effect {
     /// Whether it may put a task in this thread's LIFO slot.
     #[inline]
     pub(crate) fn schedules_a_task(&self) -> bool {
-        !matches!(self, Self::DropAnchor(_) | Self::SpawnBlocking(_))
+        !matches!(self, Self::Drop(_) | Self::SpawnBlocking(_))
     }
 }

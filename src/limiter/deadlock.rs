@@ -123,8 +123,11 @@ impl DeadlockDetector {
     pub(super) fn victim<J>(&self, tree: &Tree<J>, id: LevelId) -> Option<Key> {
         let level = &tree.levels[id];
         // Work that has given up its slots can take free ones back, end, and so unblock a holder.
-        let may_return =
-            || level.released > 0 && level.queue.is_empty() && !self.all_released_wait(tree, id);
+        let may_return = || {
+            level.without_slots > 0
+                && level.queue.is_empty()
+                && !self.all_without_slots_wait(tree, id)
+        };
         if level.blocked == 0 || level.blocked != level.stats.running || may_return() {
             return None;
         }
@@ -150,24 +153,26 @@ impl DeadlockDetector {
             // If none has anything queued, they are streams, whose jobs have given up their slots.
             .or_else(|| {
                 let wants_slots_back = level.queue.heads().any(|key| returning(&key));
-                refusable.next().filter(|_| wants_slots_back || self.all_released_wait(tree, id))
+                refusable
+                    .next()
+                    .filter(|_| wants_slots_back || self.all_without_slots_wait(tree, id))
             })
             // The capacity has fallen, so this goes over the limit.
             .or(best_return)
     }
 
     /// Whether there is work within `id` that has given up its slots, and all of it awaits `id`.
-    fn all_released_wait<J>(&self, tree: &Tree<J>, id: LevelId) -> bool {
+    fn all_without_slots_wait<J>(&self, tree: &Tree<J>, id: LevelId) -> bool {
         let level_of = |key: Key| tree.entries[key].request.level;
         let needs_id =
             |key: Key| tree.is_within(level_of(key), id) && !tree.is_paused(level_of(key));
-        let is_released = |&key: &Key| matches!(tree.entries[key].state, State::Released);
+        let is_without_slots = |&key: &Key| matches!(tree.entries[key].state, State::WithoutSlots);
         let waiting: BTreeSet<_> = (self.without_slots.iter())
             .filter(|(request, _)| needs_id(**request))
             .flat_map(|(_, all)| all.iter().filter_map(|&work| tree.find(work)))
-            .filter(|key| is_released(key) && tree.is_within(level_of(*key), id))
+            .filter(|key| is_without_slots(key) && tree.is_within(level_of(*key), id))
             .collect();
-        !waiting.is_empty() && waiting.len() == tree.levels[id].released
+        !waiting.is_empty() && waiting.len() == tree.levels[id].without_slots
     }
 }
 

@@ -50,8 +50,10 @@ pub(super) struct Entry<J> {
     pub(super) feedback: Feedback,
     /// It holds its slots for work that has not come yet.
     pub(super) is_idle: bool,
-    /// For the limiter's user: the worker of a running job, or the completion of a stream.
-    pub(super) tag: Option<Key>,
+    /// That of a running job. The limiter only hands it back.
+    pub(super) worker: Option<Key>,
+    /// That of a stream, likewise.
+    pub(super) completion: Option<Key>,
     /// The levels at which its slots are not as many as its weight, and how many they are.
     #[expect(clippy::box_collection, reason = "few entries have any")]
     pub(super) clamped: Option<Box<Vec<(LevelId, usize)>>>,
@@ -79,7 +81,7 @@ pub(super) enum State<J> {
     /// Accepted work that has its slots.
     Running,
     /// Accepted work that has given up its slots for a while.
-    Released,
+    WithoutSlots,
     /// Accepted work that waits to have its slots back.
     Returning,
 }
@@ -122,7 +124,8 @@ impl<J> Entry<J> {
             was_overdue: false,
             feedback: Feedback::None,
             is_idle: false,
-            tag: None,
+            worker: None,
+            completion: None,
             clamped: None,
         }
     }

@@ -145,7 +145,7 @@ pub(super) fn note_refusal<J>(tree: &mut Tree<J>, request: Request) {
 }
 
 /// The wait queue of the leased level `id` can move no further. Returns whom to notify, if anyone.
-pub(super) fn review<J>(tree: &mut Tree<J>, id: LevelId) -> Option<Arc<Notify>> {
+pub(super) fn whom_to_notify<J>(tree: &mut Tree<J>, id: LevelId) -> Option<Arc<Notify>> {
     // This runs for every job, so it looks no further than the head of the queue.
     let now = measure(tree, id, 1);
     let lease = lease_of(&mut tree.levels[id]);

@@ -78,7 +78,7 @@ pub(crate) struct Level {
     /// The slots in use whose holders wait for more of this level.
     pub(super) blocked: usize,
     /// Accepted work that has given up its slots, and does not have them back yet.
-    pub(super) released: usize,
+    pub(super) without_slots: usize,
     /// The `jobs` that were accepted before the abort epoch reached `aborted_at`.
     pub(super) aborted_jobs: usize,
     pub(super) aborted_at: u64,
@@ -114,7 +114,7 @@ impl Level {
             flow: None,
             reserved: 0,
             blocked: 0,
-            released: 0,
+            without_slots: 0,
             jobs: 0,
             aborted_jobs: 0,
             aborted_at: 0,
@@ -191,7 +191,7 @@ impl Level {
 
     pub(super) fn meets(&self, condition: Condition) -> bool {
         let Stats { running, queued, waiting, .. } = self.stats;
-        let idle = running == 0 && queued == 0 && waiting == 0 && self.released == 0;
+        let idle = running == 0 && queued == 0 && waiting == 0 && self.without_slots == 0;
         match condition {
             Condition::Vacant => running == self.reserved,
             Condition::Idle => idle,

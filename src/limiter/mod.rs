@@ -25,7 +25,7 @@ pub(crate) use self::entry::EntryId;
 pub(crate) use self::fast_path::FastPath;
 pub(crate) use self::holders::Hold;
 pub(crate) use self::lease::{Grant, Usage};
-pub(crate) use self::level::{Anchor, Condition, Kind, Level};
+pub(crate) use self::level::{Condition, Kind, Level};
 pub(crate) use self::limiter::{Event, Limiter, Options, Verdict};
 pub(crate) use self::policy::{Adaptive, Codel, Feedback};
 pub use self::request::Priority;

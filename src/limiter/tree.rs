@@ -500,7 +500,7 @@ impl<J> Tree<J> {
 
     /// When CoDel next has to look at a waiter, if ever. The error is that it sheds the waiter now.
     #[inline]
-    pub(super) fn review(
+    pub(super) fn check_codel(
         &mut self,
         key: Key,
         is_on_trial: bool,

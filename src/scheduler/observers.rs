@@ -45,7 +45,7 @@ impl Measured {
     }
 
     pub(super) fn remove(&mut self, level: LevelId, effects: &mut Effects) {
-        effects.extend(self.0.remove(&level).map(|level| Effect::DropAnchor(level.meters)));
+        effects.extend(self.0.remove(&level).map(|level| Effect::Drop(level.meters)));
     }
 
     /// Has `note` add to the next reports of `level` and its ancestors.

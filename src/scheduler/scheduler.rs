@@ -171,7 +171,7 @@ impl Scheduler {
                 Effect::SpawnBlocking(job) => workers::spawn_blocking(self, &job.0, job.1),
                 Effect::Cancel(job) => self.cancel_here(job),
                 Effect::DropWaker(waker) => drop(waker),
-                Effect::DropAnchor(anchor) => drop(anchor),
+                Effect::Drop(value) => drop(value),
                 Effect::DropRuntime(runtime) => drop(runtime),
             });
         });

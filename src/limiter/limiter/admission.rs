@@ -1,0 +1,208 @@
+//! What a caller is told, and its time as a waiter.
+
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::{Event, Limiter, Verdict};
+use crate::SubmitError;
+use crate::limiter::entry::{EntryId, Position, State};
+use crate::limiter::max_waiting::MaxWaiting;
+use crate::limiter::policy::Adaptive;
+use crate::limiter::request::{LevelId, ROOT, Request, Ticket};
+use crate::util::Key;
+
+impl<J> Limiter<J> {
+    // Newcomers.
+
+    #[inline(always)]
+    pub(crate) fn check(&mut self, request: Request, has_job: bool) -> Verdict {
+        if self.tree.is_clear_for(request) {
+            return Verdict::Acquire;
+        }
+        if self.tree.is_closed(request.level) {
+            return Verdict::Refused(SubmitError::Closed);
+        }
+        if self.adaptive.is_some() {
+            self.saturated |= !self.tree.levels[ROOT].fits(request.weight);
+        }
+        if has_job && self.space.admits(&self.tree, request.level) {
+            Verdict::Enqueue
+        } else {
+            Verdict::Wait
+        }
+    }
+
+    /// After the verdict `Acquire`.
+    #[inline]
+    pub(crate) fn acquire(&mut self, request: Request) -> Ticket {
+        if self.is_only_counted(request) {
+            let stats = &mut self.tree.levels[ROOT].stats;
+            stats.running += 1;
+            stats.accepted += 1;
+            return Ticket(None);
+        }
+        let key = self.insert(request, State::Granted);
+        self.tree.take_all_slots(key);
+        self.acquire_waiter(key)
+    }
+
+    /// After the verdict `Enqueue`.
+    #[inline]
+    pub(crate) fn enqueue(&mut self, request: Request, job: J) -> EntryId {
+        let key = self.insert(request, State::Queued(job));
+        let id = self.tree.id_of(key);
+        self.space.take(&mut self.tree, request.level);
+        self.count_queued(request.level);
+        self.enter(key);
+        id
+    }
+
+    /// After the verdict `Wait`. `None` if there is no place for one more waiter.
+    #[inline]
+    pub(crate) fn wait(&mut self, request: Request, has_job: bool) -> Option<Key> {
+        while let Some(full) = MaxWaiting::full_level(&self.tree, request.level) {
+            self.refuse(self.waiters.victim(&self.tree, full, request)?, SubmitError::Overload);
+        }
+        let key = self.insert(request, State::Waiting);
+        self.tree.entries[key].has_job = has_job;
+        self.start_waiting(key);
+        if self.tree.is_dirty() {
+            // A displaced waiter may have left slots free. They go out in order, and only once the
+            // caller can be notified.
+            self.tree.join_own_level(key);
+        } else {
+            self.enter(key);
+        }
+        Some(key)
+    }
+
+    /// Counts a refusal that is returned to a caller.
+    pub(crate) fn count_refusal(&mut self, level: LevelId) {
+        self.tree.update_path(level, |level| level.stats.rejected += 1);
+    }
+
+    #[inline]
+    fn insert(&mut self, request: Request, state: State<J>) -> Key {
+        let key = self.tree.insert(request, state);
+        if self.caller.is_some() {
+            self.tree.entries[key].caller = self.caller.take();
+        }
+        key
+    }
+
+    #[inline]
+    pub(super) fn is_only_counted(&self, request: Request) -> bool {
+        request.is_one_root_slot() && !self.times_holds
+    }
+
+    #[inline]
+    pub(super) fn count_queued(&mut self, level: LevelId) {
+        self.tree.update_path(level, |level| {
+            level.stats.accepted += 1;
+            level.stats.queued += 1;
+        });
+    }
+
+    #[inline]
+    pub(super) fn enter(&mut self, key: Key) {
+        if self.tree.climb(key, Some(self.tree.entries[key].request.level)) {
+            let event = self.grant(key);
+            self.events.extend(event);
+        }
+    }
+
+    // Waiters.
+
+    #[inline]
+    pub(crate) fn check_waiter(&self, key: Key) -> Verdict {
+        match self.tree.entries[key].state {
+            State::Granted => Verdict::Acquire,
+            State::HasSpace => Verdict::Enqueue,
+            State::Refused(reason) => Verdict::Refused(reason),
+            _ => Verdict::Wait,
+        }
+    }
+
+    /// After the verdict `Wait`. The waiter is to check again when it is notified, and at the time
+    /// that is returned, if any. The error is that CoDel sheds it.
+    #[inline]
+    pub(crate) fn keep_waiting(
+        &mut self,
+        key: Key,
+        notify: &Arc<Notify>,
+    ) -> Result<Option<Instant>, SubmitError> {
+        let entry = &mut self.tree.entries[key];
+        entry.notify.get_or_insert_with(|| notify.clone());
+        let is_on_trial = |(adaptive, now): (&Adaptive, _)| adaptive.is_on_trial(now);
+        self.tree
+            .check_codel(key, self.adaptive.as_deref().zip(self.tree.now).is_some_and(is_on_trial))
+    }
+
+    /// After the verdict `Acquire`.
+    #[inline]
+    pub(crate) fn acquire_waiter(&mut self, key: Key) -> Ticket {
+        let level = self.tree.entries[key].request.level;
+        self.tree.update_path(level, |level| level.stats.accepted += 1);
+        self.start_running(key)
+    }
+
+    /// After the verdict `Enqueue`. The job keeps the waiter's place.
+    pub(crate) fn enqueue_waiter(&mut self, key: Key, job: J) -> EntryId {
+        self.waiters.count(&mut self.tree, key, false);
+        let entry = &mut self.tree.entries[key];
+        entry.state = State::Queued(job);
+        let level = entry.request.level;
+        if let Position::Waits(id) = entry.position {
+            self.tree.lose_waiter(id);
+        }
+        self.count_queued(level);
+        self.tree.id_of(key)
+    }
+
+    /// A waiter gives up, or has learnt of its refusal. What it was given goes to the next.
+    pub(crate) fn leave(&mut self, key: Key) {
+        self.withdraw_waiter(key);
+        self.remove(key);
+    }
+
+    pub(super) fn refuse(&mut self, key: Key, reason: SubmitError) {
+        self.withdraw_waiter(key);
+        self.tree.entries[key].state = State::Refused(reason);
+        self.notify(key);
+    }
+
+    fn withdraw_waiter(&mut self, key: Key) {
+        self.tree.give_back(key);
+        if self.tree.entries[key].is_waiter() {
+            self.stop_waiting(key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn start_waiting(&mut self, key: Key) {
+        self.waiters.count(&mut self.tree, key, true);
+        if self.space.exists() && self.tree.entries[key].has_job {
+            self.space.add_waiter(&mut self.tree, key);
+        }
+    }
+
+    #[inline]
+    pub(super) fn stop_waiting(&mut self, key: Key) {
+        self.deadlock.unblock(&mut self.tree, key);
+        self.waiters.count(&mut self.tree, key, false);
+        self.space.remove_waiter(&mut self.tree, key);
+        let entry = &self.tree.entries[key];
+        if let (State::HasSpace, level) = (&entry.state, entry.request.level) {
+            self.space.give_back(&mut self.tree, level);
+        }
+    }
+
+    #[inline]
+    pub(super) fn notify(&mut self, key: Key) {
+        if let Some(notify) = self.tree.entries[key].notify.take() {
+            self.events.push_back(Event::Notify(notify));
+        }
+    }
+}

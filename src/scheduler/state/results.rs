@@ -1,0 +1,86 @@
+//! What a receiver of results does under the lock.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use super::State;
+use crate::effect::Effects;
+use crate::job::Job;
+use crate::limiter::{Limiter, Request, Ticket};
+use crate::scheduler::completion::{Collected, Completion, CompletionId, Interest};
+use crate::shim::AtomicBool;
+use crate::util::Key;
+
+impl State {
+    #[inline]
+    pub(crate) fn open_completion(&mut self, fails_fast: bool) -> CompletionId {
+        let mut completion = Completion::default();
+        completion.fails_fast = fails_fast;
+        self.completions.insert(completion)
+    }
+
+    /// Fetches the jobs that have ended. If there are none, it registers `receiver`, and returns false.
+    #[inline]
+    pub(crate) fn collect(
+        &mut self,
+        id: CompletionId,
+        empty: &mut Collected,
+        receiver: Option<(&Waker, Interest)>,
+        effects: &mut Effects,
+    ) -> bool {
+        let completion = &mut self.completions[id];
+        let any = completion.collect(empty);
+        if let (false, Some((waker, interest))) = (any, receiver) {
+            completion.register(waker, interest, effects);
+            if !completion.stream.is_some_and(|stream| self.limiter.has_queued(stream)) {
+                completion.stop_batching(effects);
+            }
+        }
+        any
+    }
+
+    pub(crate) fn watch_completion(&mut self, id: CompletionId) -> Arc<AtomicBool> {
+        self.completions[id].watch()
+    }
+
+    pub(crate) fn is_complete(&self, id: CompletionId) -> bool {
+        self.completions[id].unfinished == 0
+    }
+
+    /// The work of `holder` waits for the results of a stream.
+    pub(crate) fn block_on_stream(
+        &mut self,
+        holder: &mut Ticket,
+        id: CompletionId,
+        request: Request,
+        block: impl FnOnce(&mut Limiter<Job>, &mut Ticket, Key),
+    ) {
+        if !self.completions[id].has_jobs_to_drop() {
+            let stream = self.stream_of(id, request);
+            block(&mut self.limiter, holder, stream);
+        }
+    }
+
+    /// The receiver has gone. Jobs that have not ended go on, and their results are dropped.
+    #[inline]
+    pub(crate) fn close_completion(
+        &mut self,
+        id: CompletionId,
+        empty: &mut Collected,
+        effects: &mut Effects,
+    ) {
+        let completion = &mut self.completions[id];
+        completion.detach(empty, effects);
+        if let Some(stream) = completion.stream.take() {
+            self.limiter.close_stream(stream);
+        }
+        self.forget_if_done(id);
+    }
+
+    #[inline]
+    pub(super) fn forget_if_done(&mut self, id: CompletionId) {
+        if self.is_complete(id) {
+            self.completions.remove(id);
+        }
+    }
+}
