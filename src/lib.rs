@@ -21,10 +21,13 @@
 //! |---|---|
 //! | Run a job and move on | [`submit`](Pool::submit), [`try_submit`](Pool::try_submit), [`with_fn`](Pool::with_fn) |
 //! | Get results | [`spawn`](Pool::spawn), [`group`](Pool::group), [`map`](Pool::map), [`try_for_each`](Pool::try_for_each) |
+//! | Run blocking code | [`spawn_blocking`](Pool::spawn_blocking), [`map_blocking`](Pool::map_blocking) |
 //! | Hold a slot yourself | [`run`](Pool::run), [`reserve`](Pool::reserve) |
+//! | Wait without holding one | [`without_slot`] |
 //! | Share one capacity | [`subpool`](Pool::subpool), [`keyed`](Pool::keyed), [`with_priority`](Pool::with_priority), [`with_weight`](Pool::with_weight) |
-//! | Survive overload | [`max_waiting`](Builder::max_waiting), [`max_wait`](Builder::max_wait), [`codel`](Builder::codel), [`adaptive`](Builder::adaptive) |
-//! | Stop | [`release`](Pool::release), [`shutdown`](Pool::shutdown), [`abort_all`](Pool::abort_all) |
+//! | Survive overload | [`max_waiting`](Builder::max_waiting), [`max_wait`](Builder::max_wait), [`codel`](Builder::codel), [`adaptive`](Builder::adaptive), [`report_overload`] |
+//! | See inside | [`stats`](Pool::stats), [`holders`](Pool::holders), [`warn_if_held`](Builder::warn_if_held) |
+//! | Stop | [`release`](Pool::release), [`shutdown`](Pool::shutdown), [`abort_all`](Pool::abort_all), [`cancel_queued`](Pool::cancel_queued) |
 //!
 //! # Features
 //!
