@@ -1,7 +1,24 @@
 //! Keys and their settings against being forgotten.
 
-use super::harness::{Model, block_on};
-use crate::{Pool, SubmitError};
+use super::harness::{Model, World, block_on};
+use crate::{Keyed, Pool, SubmitError};
+
+/// Races `caller` against the end of the only job of "key".
+fn as_a_keys_last_job_ends(
+    world: &World,
+    caller: impl FnOnce(&Keyed<&'static str>),
+) -> Keyed<&'static str> {
+    let keyed = world.pool.keyed(1);
+    let (hold, job) = world.jobs.held();
+    keyed.get("key").try_submit(job).unwrap();
+    world.explore(|| {
+        drop(hold);
+        // Contends with the worker, or loom would not try ending the job before `get`.
+        assert!(world.pool.running() <= 1);
+        caller(&keyed);
+    });
+    keyed
+}
 
 #[test]
 fn a_key_got_as_it_is_forgotten_keeps_its_limit() {
@@ -20,13 +37,7 @@ fn a_key_got_as_it_is_forgotten_keeps_its_limit() {
 #[test]
 fn a_key_got_as_its_last_job_ends_runs_one_job_at_a_time() {
     Model::of(Pool::builder(2)).check(|world| {
-        let keyed = world.pool.keyed(1);
-        let (hold, job) = world.jobs.held();
-        keyed.get("key").try_submit(job).unwrap();
-        world.explore(|| {
-            drop(hold);
-            // Contends with the worker, or loom would not try ending the job before `get`.
-            assert!(world.pool.running() <= 1);
+        let keyed = as_a_keys_last_job_ends(world, |keyed| {
             let sole_holder = async { assert!(keyed.get("key").try_reserve().is_err()) };
             block_on(keyed.get("key").run(world.jobs.after(sole_holder))).unwrap();
         });
@@ -50,13 +61,7 @@ fn a_key_tuned_as_its_other_handle_is_dropped_stays_tuned() {
 #[test]
 fn a_key_paused_as_its_last_job_ends_stays_paused() {
     Model::of(Pool::builder(2)).check(|world| {
-        let keyed = world.pool.keyed(1);
-        let (hold, job) = world.jobs.held();
-        keyed.get("key").try_submit(job).unwrap();
-        world.explore(|| {
-            drop(hold);
-            // Contends with the worker, or loom would not try ending the job before `get`.
-            assert!(world.pool.running() <= 1);
+        let keyed = as_a_keys_last_job_ends(world, |keyed| {
             keyed.get("key").pause();
         });
         assert!(keyed.get("key").is_paused());
