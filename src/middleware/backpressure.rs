@@ -68,8 +68,11 @@ where
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         if self.refusal.is_some() {
             // A balancer may have kept the service for long, and asks again before it calls.
-            let is_ready = self.inner.poll_ready(cx).map_err(Into::into)?.is_ready();
-            if is_ready && self.slot.take_if_free() {
+            // The inner service is asked second, because it keeps what it reserves until a call.
+            if self.slot.is_free()
+                && self.inner.poll_ready(cx).map_err(Into::into)?.is_ready()
+                && self.slot.take_if_free()
+            {
                 self.refusal = None;
                 self.slot.set_idle(true);
             }

@@ -218,6 +218,13 @@ impl<P: PoolRef> Slot<P> {
         self.ticket.is_some()
     }
 
+    /// Whether a slot could be taken now without a wait.
+    pub(crate) fn is_free(&self) -> bool {
+        let pool = self.pool.pool();
+        let verdict = pool.scheduler().update(|state, _| state.limiter.check(pool.request, false));
+        verdict == Verdict::Acquire
+    }
+
     /// Takes a slot if that needs no wait. If not, no refusal is counted.
     pub(crate) fn take_if_free(&mut self) -> bool {
         let pool = self.pool.pool();

@@ -175,6 +175,16 @@ async fn a_refusal_that_is_out_of_date_is_not_delivered() {
     assert_eq!(service.oneshot(()).await.unwrap(), 1);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_refused_service_reserves_nothing_of_the_inner_one_however_often_it_is_asked() {
+    let (tenant, shared) = (nonblocking(1), Pool::new(1));
+    let mut service = limited(&tenant, limited(&shared, worker(1)));
+    let _only_slot = tenant.try_reserve().unwrap();
+    service.ready().await.unwrap().ready().await.unwrap();
+    assert_eq!(reason(service.call(()).await), SubmitError::Overload);
+    assert_eq!(shared.running(), 0);
+}
+
 #[tokio::test]
 async fn a_caller_that_retries_refusals_at_once_lets_other_tasks_run() {
     let pool = nonblocking(1);
