@@ -37,7 +37,8 @@ impl<S> Layer<S> for BackpressureLayer {
 /// The service that [`BackpressureLayer`] makes. Clones share the limit, and start unready.
 ///
 /// From `poll_ready` until `call` it holds a place in line or a slot. Dropping it gives up either,
-/// and a slot that was never used counts as completed, as a [`Permit`](crate::Permit) does.
+/// and a slot that was never used counts as completed, as a [`Permit`](crate::Permit) does. Drains
+/// and [`Pool::wait_idle`] wait for that slot, so drop an idle `Balance` before them.
 ///
 /// # Panics
 ///

@@ -185,6 +185,19 @@ async fn a_refused_service_reserves_nothing_of_the_inner_one_however_often_it_is
     assert_eq!(shared.running(), 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_idle_balancer_keeps_a_slot_of_its_endpoint_until_it_is_dropped() {
+    let pools = [(); 2].map(|()| Pool::new(4));
+    let endpoints = pools.each_ref().map(|pool| Constant::new(limited(pool, worker(1)), 0));
+    let mut balancer = Balance::new(ServiceList::new(endpoints));
+    balancer.ready().await.unwrap().call(()).await.unwrap();
+    let unused = pools.iter().find(|pool| pool.stats().completed == 0).unwrap();
+    timeout(WORK, unused.wait_idle()).await.unwrap_err();
+    unused.release_timeout(WORK).await.unwrap_err();
+    drop(balancer);
+    unused.release_timeout(WORK).await.unwrap();
+}
+
 #[tokio::test]
 async fn a_caller_that_retries_refusals_at_once_lets_other_tasks_run() {
     let pool = nonblocking(1);
