@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use axum::body::Body;
 use formic::middleware::{HttpLimitLayer, LimitLayer};
-use formic::{Builder, Pool};
+use formic::{Builder, Keyed, Permit, Pool, SubmitError};
 use http::StatusCode;
 use tokio::time::{Instant, sleep, timeout};
+use tokio_test::assert_pending;
+use tokio_test::task::spawn;
 use tower::{Layer, ServiceExt, service_fn};
 
 use crate::support::{get, through};
@@ -64,4 +66,33 @@ async fn the_default_binds_neither_the_pools_other_users_nor_limit_layer() {
     timeout(HOUR, pool.reserve()).await.unwrap_err();
     let service = LimitLayer::new(pool).layer(service_fn(async |()| Ok::<_, Infallible>(())));
     timeout(HOUR, service.oneshot(())).await.unwrap_err();
+}
+
+/// A pool of one slot, which is taken, whose `codel` has just served and then shed one key.
+async fn stuck_after_overload() -> (Keyed<&'static str>, Permit) {
+    let pool = built(|pool| pool.codel(SECOND / 200, SECOND / 10));
+    let (keys, mut slot) = (pool.keyed(100), pool.try_reserve().unwrap());
+    let busy = keys.get("busy");
+    let mut line: Vec<_> = (0..20).map(|_| spawn(busy.reserve())).collect();
+    line.iter_mut().for_each(|caller| assert_pending!(caller.poll()));
+    for caller in &mut line[..19] {
+        drop(slot);
+        slot = caller.await.unwrap();
+    }
+    assert_eq!(line.pop().unwrap().await.unwrap_err(), SubmitError::Overload);
+    (keys, slot)
+}
+
+async fn status_within_an_hour(pool: Pool) -> Option<StatusCode> {
+    let response =
+        timeout(HOUR, through(&HttpLimitLayer::new(pool), get("/"), Body::empty())).await;
+    Some(response.ok()?.status())
+}
+
+#[tokio::test(start_paused = true)]
+async fn codel_spares_nobody_for_slots_that_were_granted_long_ago() {
+    let (keys, _only_slot) = stuck_after_overload().await;
+    sleep(HOUR).await;
+    let status = status_within_an_hour(keys.get("quiet")).await;
+    assert_eq!(status, Some(StatusCode::SERVICE_UNAVAILABLE));
 }

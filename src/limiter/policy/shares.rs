@@ -22,7 +22,11 @@ impl Shares {
     /// `flow` asks for `slots`. Returns whether it has lately asked for no more than its share of
     /// what was granted. Such flows can't overload the queue, even all together.
     pub(crate) fn ask(&mut self, flow: u64, slots: usize, now: Instant, window: Duration) -> bool {
-        if now - *self.window_start.get_or_insert(now) >= window {
+        let age = now - *self.window_start.get_or_insert(now);
+        // Windows roll only when someone asks, so after a silence both are out of date.
+        if age >= window.saturating_mul(2) {
+            *self = Self { window_start: Some(now), ..Self::default() };
+        } else if age >= window {
             let roll = |counts: &mut Counts| *counts = [counts[1], 0];
             self.window_start = Some(now);
             roll(&mut self.granted);
