@@ -509,10 +509,15 @@ impl<J> Tree<J> {
         let (Position::Waits(id), Some(joined), Some(now)) = (position, moved, self.now) else {
             return Ok(None);
         };
-        let may_shed = self.may_shed(key);
-        let Some(codel) = self.levels[id].codel.as_mut().filter(|_| may_shed) else {
+        let entry = &mut self.entries[key];
+        let (State::Waiting, Some(codel)) = (&entry.state, &mut self.levels[id].codel) else {
             return Ok(None);
         };
+        // No slot may ever come free, so nobody is spared for good.
+        entry.spared &= now - joined < codel.window();
+        if entry.spared {
+            return Ok(joined.checked_add(codel.window()));
+        }
         // A line that `adaptive` has made to test a guess is no sign of overload.
         if is_on_trial {
             codel.restart(now);

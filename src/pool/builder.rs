@@ -201,7 +201,7 @@ impl Builder {
     /// time is an error.
     ///
     /// The line of each subpool and key is judged alone. Where several meet in one line, those that
-    /// ask for no more than an equal share are not shed.
+    /// ask for no more than an equal share are not shed until they have waited five intervals.
     pub fn codel(self, target: Duration, interval: Duration) -> Self {
         Self { codel: Some((target, interval)), ..self }
     }

@@ -98,7 +98,6 @@ async fn codel_spares_nobody_for_slots_that_were_granted_long_ago() {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "a waiter that codel spares is never reviewed"]
 async fn codel_bounds_the_wait_of_a_key_that_it_spares_if_no_slot_comes_free() {
     let (keys, _only_slot) = stuck_after_overload().await;
     let status = status_within_an_hour(keys.get("quiet")).await;

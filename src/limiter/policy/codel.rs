@@ -42,7 +42,12 @@ impl Codel {
 
     /// `flow` asks for `slots`. Returns whether that request is spared, as no cause of an overload.
     pub(crate) fn spares(&mut self, flow: u64, slots: usize, now: Instant) -> bool {
-        self.shares.ask(flow, slots, now, self.interval.saturating_mul(INTERVALS_PER_WINDOW))
+        self.shares.ask(flow, slots, now, self.window())
+    }
+
+    /// The time over which shares are judged, and the longest that a waiter is spared.
+    pub(crate) fn window(&self) -> Duration {
+        self.interval.saturating_mul(INTERVALS_PER_WINDOW)
     }
 
     pub(crate) fn granted(&mut self, slots: usize) {
