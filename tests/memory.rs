@@ -9,7 +9,7 @@ use std::future::ready;
 use std::time::Duration;
 
 use formic::Pool;
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use tokio::time::{sleep, timeout};
 
 #[global_allocator]
@@ -275,4 +275,59 @@ async fn callers_that_wait_allocate_nothing_once_warm() {
         let warm = measure(callers()).await;
         assert!(warm.allocations <= 8 * 500 / 20, "{warm:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn handles_leave_nothing_behind_whether_they_are_awaited_or_dropped() {
+    let pool = Pool::new(2);
+    assert_flat(async |jobs| {
+        for _ in 0..jobs / 4 {
+            drop(pool.spawn(async {}).await.unwrap());
+            pool.spawn(async {}).await.unwrap().await.unwrap();
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_queue_that_is_cancelled_at_once_is_given_back() {
+    let pool = Pool::builder(1).queue(usize::MAX).build().unwrap();
+    let usage = measure(async {
+        pool.pause();
+        for _ in 0..10_000 {
+            pool.try_submit(async {}).unwrap();
+        }
+        assert_eq!(pool.cancel_queued(), 10_000);
+        sleep(MINUTE).await;
+    })
+    .await;
+    assert!(usage.kept <= usage.peak / 20, "{usage:?}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn streams_and_waits_without_a_slot_leave_nothing_behind() {
+    let pool = Pool::new(2);
+    let away = || formic::without_slot(tokio::task::yield_now());
+    assert_flat(async |rounds| {
+        for _ in 0..rounds / 20 {
+            let items = pool.map(stream::iter(0..2), |_| away()).count();
+            assert_eq!(pool.run(items).await, Ok(2));
+            assert_eq!(pool.run(async { away().now_or_never() }).await, Ok(None));
+        }
+    })
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_that_lives_long_keeps_nothing_of_the_jobs_that_it_queued() {
+    let pool = Pool::builder(1).queue(1).build().unwrap();
+    assert_flat(async |jobs| {
+        let mut group = pool.group();
+        for _ in 0..jobs / 10 {
+            group.try_spawn(async {}).unwrap();
+            group.try_spawn(async {}).unwrap();
+            while group.join_next().await.is_some() {}
+        }
+    })
+    .await;
 }

@@ -187,3 +187,40 @@ fn a_runtime_that_shuts_down_cancels_a_long_queue_of_closures_without_recursion(
         assert_eq!((stats.accepted, stats.completed + stats.cancelled), (20_001, 20_001));
     });
 }
+
+#[test]
+fn closures_and_futures_that_follow_each_other_keep_to_their_own_threads() {
+    paused(async {
+        let pool = Pool::builder(1).queue(9).build().unwrap();
+        let thread = || std::thread::current().id();
+        let mut turns = Vec::new();
+        pool.pause();
+        // Several, since a thread that has been slow takes no next job.
+        for _ in 0..4 {
+            let future = pool.try_spawn(async move { thread() }).unwrap();
+            turns.push((future, pool.spawn_blocking(thread).await.unwrap()));
+        }
+        pool.resume();
+        for (future, closure) in turns {
+            assert_eq!(future.await.unwrap(), thread());
+            assert_ne!(closure.await.unwrap(), thread());
+        }
+    });
+}
+
+#[test]
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+fn a_closure_that_gets_no_thread_is_cancelled_and_frees_its_slot() {
+    guarded(|| {
+        // No system has room for such a stack.
+        let mut builder = tokio::runtime::Builder::new_current_thread();
+        builder.enable_time().thread_stack_size(1 << 60).build().unwrap().block_on(async {
+            let pool = Pool::builder(1).queue(1).build().unwrap();
+            let first = pool.spawn_blocking(|| ()).await.unwrap();
+            let second = pool.spawn_blocking(|| ()).await.unwrap();
+            assert!(first.await.unwrap_err().is_cancelled());
+            assert!(second.await.unwrap_err().is_cancelled());
+            assert_counts!(pool, accepted: 2, cancelled: 2);
+        });
+    });
+}

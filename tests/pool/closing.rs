@@ -388,3 +388,26 @@ fn a_waker_that_panics_keeps_no_other_caller_asleep() {
         assert!(before.is_woken() && after.is_woken());
     });
 }
+
+#[test]
+fn release_ends_the_reaper_while_a_job_still_runs() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        jobs.hold(&pool, 0..2).await;
+        jobs.finish([0]).await;
+        pool.release();
+        settle().await;
+        assert_eq!(alive_tasks(), 1);
+    });
+}
+
+#[test]
+fn a_drain_waits_for_a_worker_that_has_only_been_told_to_end() {
+    paused(async {
+        let pool = Pool::builder(1).no_expiry().build().unwrap();
+        pool.submit(async {}).await.unwrap();
+        settle().await;
+        let drain = suspended(pool.release_timeout(SECOND));
+        assert_eq!((drain.await, alive_tasks()), (Ok(()), 0));
+    });
+}

@@ -186,3 +186,13 @@ fn a_named_subpool_and_its_keys_show_its_name() {
         }
     });
 }
+
+#[test]
+fn the_expiry_of_a_worker_is_one_debug_event() {
+    paused(async {
+        let pool = named_pool();
+        pool.submit(async {}).await.unwrap();
+        tokio::time::sleep(MINUTE).await;
+        assert!(one_event(Level::DEBUG).contains("expired"));
+    });
+}

@@ -211,3 +211,16 @@ fn try_spawn_never_waits_and_a_group_is_a_stream() {
         assert_eq!(results.answer().await.unwrap(), [1, 3, 0]);
     });
 }
+
+#[test]
+fn try_join_next_finds_each_result_that_has_come_since_it_last_found_none() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(3), Jobs::default());
+        let mut group = group_of(3, &pool, &jobs).await;
+        for id in [2, 0, 1] {
+            assert!(group.try_join_next().is_none());
+            jobs.finish([id]).await;
+            assert_eq!(group.try_join_next().unwrap().unwrap(), id);
+        }
+    });
+}

@@ -234,3 +234,27 @@ fn warnings_go_on_beside_a_runtime_that_is_no_longer_driven() {
         assert_eq!(warnings().len(), 1);
     });
 }
+
+#[test]
+fn a_holder_that_keeps_a_closed_pool_from_draining_is_warned_of() {
+    paused(async {
+        let pool = Pool::builder(1).warn_if_held(SECOND).build().unwrap();
+        let _permit = pool.try_reserve().unwrap();
+        pool.release();
+        sleep(2 * SECOND).await;
+        assert_eq!(warnings().len(), 1);
+    });
+}
+
+#[test]
+fn a_pool_warns_from_its_own_runtime_of_a_holder_on_one_without_timers() {
+    guarded(|| {
+        let home = paused_runtime();
+        let pool = home.block_on(async { Pool::builder(1).warn_if_held(SECOND).build().unwrap() });
+        let without_timers = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let _permit = without_timers.block_on(pool.reserve()).unwrap();
+        without_timers.block_on(tokio::task::yield_now());
+        home.block_on(async { sleep(MINUTE).await });
+        assert_eq!(warnings().len(), 1);
+    });
+}

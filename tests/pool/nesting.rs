@@ -574,3 +574,163 @@ fn an_inner_run_passes_no_limit_but_the_one_that_has_fallen_to_get_its_slot_back
         assert_eq!(returning.answer().await, Ok(()));
     });
 }
+
+#[test]
+fn a_paused_subpool_hides_no_deadlock_that_it_has_no_part_in() {
+    paused(async {
+        let pool = Pool::new(1);
+        let bystander = pool.subpool(1);
+        bystander.pause();
+        assert_eq!(submit_inside(&pool, &pool).await.answer().await, Err(WouldDeadlock));
+    });
+}
+
+#[test]
+fn a_job_that_has_had_a_result_of_its_stream_no_longer_counts_as_stuck() {
+    paused(async {
+        let pool = Pool::new(2);
+        let mut results = pool.map(stream::iter([()]), |()| async {}).boxed();
+        let consumer = async move {
+            results.next().await;
+            sleep(SECOND).await;
+        };
+        pool.submit(consumer).await.unwrap();
+        settle().await;
+        assert_eq!(pool.run(pool.run(async {})).await, Ok(Ok(())));
+    });
+}
+
+#[test]
+fn a_job_that_has_dropped_its_stream_no_longer_counts_as_stuck() {
+    paused(async {
+        let pool = Pool::new(2);
+        let (slot, inner) = (pool.try_reserve().unwrap(), pool.clone());
+        let consumer = async move {
+            drop(suspended(map_one(&inner)));
+            sleep(SECOND).await;
+        };
+        pool.submit(consumer).await.unwrap();
+        settle().await;
+        drop(slot);
+        assert_eq!(pool.run(pool.run(async {})).await, Ok(Ok(())));
+    });
+}
+
+#[test]
+fn a_stream_that_has_lost_an_item_to_cancel_queued_is_still_refused() {
+    paused(async {
+        let pool = Pool::new(2);
+        let slot = pool.try_reserve().unwrap();
+        let results = pool.map(stream::iter(0..2), |_| async {}).lookahead(1);
+        let refusals = results.map(|result| result.unwrap_err().refusal());
+        let consumer = Caller::start(pool.try_spawn(refusals.collect::<Vec<_>>()).unwrap()).await;
+        assert_eq!(pool.cancel_queued(), 1);
+        settle().await;
+        pool.tune(1).unwrap();
+        drop(slot);
+        assert_eq!(consumer.answer().await.unwrap(), [None, Some(WouldDeadlock)]);
+    });
+}
+
+/// Starts a job on `outer` that awaits a stream of `inner`, whose one item spends a minute without
+/// its slot. Gives the stream's refusal, if any.
+async fn consume_absent_item(outer: &Pool, inner: &Pool) -> Job<Option<formic::SubmitError>> {
+    let mut results = inner.map(stream::iter([MINUTE]), |time| without_slot(sleep(time))).boxed();
+    let consumer = outer.try_spawn(async move { results.next().await.unwrap().err()?.refusal() });
+    settle().await;
+    consumer.unwrap().map(Result::unwrap).boxed()
+}
+
+#[test]
+fn nobody_is_refused_while_work_without_its_slot_can_still_end_and_free_the_others() {
+    paused_each([false, true], async |one_waits_without_its_slot| {
+        let root = Pool::new(3);
+        let subpool = root.subpool(1);
+        let consumer = consume_absent_item(&subpool, &root).await;
+        let absent = one_waits_without_its_slot
+            .then(|| suspended(root.run(without_slot(subpool.run(async {})))));
+        let nested = submit_inside(&root, &subpool).await;
+        assert!(nested.is_waiting().await);
+        drop(absent);
+        assert_eq!((consumer.await, nested.answer().await), (None, Ok(())));
+    });
+}
+
+#[test]
+fn a_stream_is_refused_before_an_inner_run_is_let_over_the_limit() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(3), Jobs::default());
+        let returning = Caller::start(run_in_run(&pool, &jobs, 0)).await;
+        let consumer = consume_absent_item(&pool, &pool).await;
+        pool.tune(2).unwrap();
+        jobs.finish([0]).await;
+        assert_eq!((consumer.await, returning.answer().await), (Some(WouldDeadlock), Ok(())));
+    });
+}
+
+#[test]
+fn an_inner_run_that_fits_passes_one_that_does_not_before_a_stream_is_refused() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(5), Jobs::default());
+        let (outer, inner, wait) = (pool.clone(), pool.with_weight(3), without_slot(jobs.held(0)));
+        let heavy = Caller::start(async move { outer.run(inner.run(wait)).await? }).await;
+        let light = Caller::start(run_in_run(&pool, &jobs, 1)).await;
+        let consumer = consume_absent_item(&pool, &pool).await;
+        jobs.finish([0]).await;
+        assert!(heavy.is_waiting().await);
+        jobs.finish([1]).await;
+        assert_eq!((light.answer().await, heavy.answer().await), (Ok(()), Ok(())));
+        assert_eq!(consumer.await, None);
+    });
+}
+
+#[test]
+fn a_stream_may_wait_for_an_item_that_awaits_another_subpool_without_its_slot() {
+    paused(async {
+        let root = Pool::new(9);
+        let (own, other) = (root.subpool(2), root.subpool(1));
+        let slot = other.try_reserve().unwrap();
+        let item = without_slot(Way::Run.enter(&other, async {}.boxed()));
+        let results = own.map(stream::iter([item]), |item| item).try_collect::<Vec<_>>();
+        let consumer = Caller::start(own.try_spawn(results).unwrap()).await;
+        drop(slot);
+        assert_eq!(consumer.answer().await.unwrap().unwrap(), [Ok(())]);
+    });
+}
+
+#[test]
+fn work_outside_a_subpool_that_awaits_it_without_a_slot_gets_no_stream_refused() {
+    paused(async {
+        let root = Pool::new(9);
+        let subpool = root.subpool(2);
+        let inner = subpool.subpool(1);
+        let consumer = consume_absent_item(&inner, &subpool).await;
+        let outsider = suspended(root.run(without_slot(inner.run(async {}))));
+        // Any change has the subpool looked at again.
+        subpool.tune(3).unwrap();
+        assert_eq!(tokio::join!(consumer, outsider), (None, Ok(Ok(()))));
+    });
+}
+
+#[test]
+fn an_ordered_stream_counts_as_waiting_again_once_its_cancelled_item_is_dropped() {
+    paused(async {
+        let pool = Pool::new(2);
+        let (input, items) = futures::channel::mpsc::unbounded();
+        let mut results = pool.map(items, |time| without_slot(sleep(time))).boxed();
+        input.unbounded_send(SECOND).unwrap();
+        let mut consumer = suspended(pool.run(results.next()));
+        settle().await;
+        let slot = pool.try_reserve().unwrap();
+        input.unbounded_send(SECOND).unwrap();
+        assert!(consumer.poll().is_pending());
+        assert_eq!(pool.cancel_queued(), 1);
+        assert!(consumer.poll().is_pending());
+        settle().await;
+        assert!(consumer.is_woken() && consumer.poll().is_pending());
+
+        pool.tune(1).unwrap();
+        drop(slot);
+        assert!(consumer.await.unwrap().unwrap().is_err());
+    });
+}

@@ -5,6 +5,7 @@ use std::thread;
 
 use formic::Pool;
 use formic::SubmitError::{NoRuntime, Overload};
+use futures::FutureExt;
 use futures::executor::block_on;
 use tokio::runtime::{Builder, Handle, Id};
 
@@ -205,4 +206,13 @@ fn a_runtime_that_shuts_down_drops_its_queued_jobs_though_no_slot_comes_free() {
     paused(jobs.hold(&pool, [0]));
     assert_eq!(jobs.fate(0), Discarded);
     assert_counts!(pool, running: 1, accepted: 2, cancelled: 1);
+}
+
+#[test]
+fn a_job_with_no_runtime_is_refused_without_waiting_for_a_slot() {
+    guarded(|| {
+        let pool = Pool::new(1);
+        let _slot = pool.try_reserve().unwrap();
+        assert_eq!(pool.submit(async {}).now_or_never(), Some(Err(NoRuntime)));
+    });
 }

@@ -73,7 +73,7 @@ fn a_job_can_submit_from_its_drop_while_its_runtime_shuts_down() {
     });
     let stats = pool.stats();
     assert_eq!((jobs.fate(0), stats.running, stats.workers), (Discarded, 0, 0));
-    assert_eq!(stats.cancelled + stats.rejected, 2);
+    assert_eq!((stats.cancelled, stats.rejected), (1, 1));
 }
 
 #[test]

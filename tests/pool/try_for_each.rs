@@ -169,7 +169,7 @@ fn it_can_be_awaited_in_a_recursive_job_without_its_slot() {
 
 #[test]
 fn items_that_wait_without_their_slots_leave_the_slots_to_later_items() {
-    paused_each([0..11, 5..16], async |slow| {
+    paused_each([0..11, 5..16, 0..15], async |slow| {
         let (pool, jobs) = (Pool::new(4), Jobs::default());
         let item = |id| match slow.contains(&id) {
             true => formic::without_slot(sleep(MINUTE)).boxed(),
@@ -177,6 +177,6 @@ fn items_that_wait_without_their_slots_leave_the_slots_to_later_items() {
         };
         let all = pool.try_for_each(0..200, |id| item(id).map(Ok::<_, ()>));
         assert!(tokio::time::timeout(SECOND, std::pin::pin!(all)).await.is_err());
-        assert_eq!(pool.stats().completed, 189);
+        assert_eq!(pool.stats().completed, 200 - slow.len() as u64);
     });
 }

@@ -280,3 +280,60 @@ fn the_job_of_a_split_permit_takes_back_only_what_was_left() {
         assert_eq!(job.unwrap().await.unwrap(), 1);
     });
 }
+
+#[test]
+fn one_inside_another_does_not_wait_for_the_slot() {
+    paused(async {
+        let pool = Pool::new(1);
+        let job = pool.run(without_slot(timed(without_slot(sleep(SECOND)))));
+        let (inner, _) = tokio::join!(biased; job, pool.run(sleep(MINUTE)));
+        assert_eq!(inner, Ok(((), SECOND)));
+    });
+}
+
+#[test]
+fn a_job_can_wait_for_another_pool_without_its_slot() {
+    paused(async {
+        let (pool, other) = (Pool::new(1), Pool::new(1));
+        let slot = other.try_reserve().unwrap();
+        let job = suspended(pool.run(without_slot(other.run(async {}))));
+        assert_eq!((pool.running(), other.waiting()), (0, 1));
+        drop(slot);
+        assert_eq!(job.await, Ok(Ok(())));
+        assert_counts!(pool, accepted: 1, completed: 1);
+    });
+}
+
+#[test]
+fn a_pending_call_does_not_give_away_the_slot_that_came_back_for_another() {
+    paused(async {
+        let pool = Pool::new(1);
+        let job = pool.run(async {
+            let (long, short) = (without_slot(sleep(MINUTE)), without_slot(sleep(SECOND)));
+            tokio::join!(biased; long, timed(short)).1
+        });
+        let rival = || pool.run(async { sleep(2 * SECOND).await });
+        let (short, ..) = tokio::join!(biased; job, rival(), rival());
+        assert_eq!(short, Ok(((), 2 * SECOND)));
+    });
+}
+
+#[test]
+fn one_that_waits_for_the_slot_in_another_task_returns_when_its_job_ends() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(1), Jobs::default());
+        let mut orphan = without_slot(jobs.held(0)).boxed();
+        let (hand_over, handed) = tokio::sync::oneshot::channel();
+        let job = suspended(pool.run(async {
+            drop(suspended(&mut orphan));
+            hand_over.send(orphan).ok();
+            jobs.held(1).await
+        }));
+        let _permit = pool.try_reserve().unwrap();
+        let orphan = Caller::start(handed.await.unwrap()).await;
+        jobs.finish([0]).await;
+        assert!(orphan.is_waiting().await);
+        drop(job);
+        assert!(!orphan.is_waiting().await);
+    });
+}

@@ -248,3 +248,28 @@ fn the_worker_that_stayed_for_a_queued_closure_expires() {
         assert_eq!((workers(&pool), alive_tasks()), ((0, 0), 0));
     });
 }
+
+#[test]
+fn tuning_does_not_put_off_expiry() {
+    paused(async {
+        let pool = Pool::builder(2).expiry(SECOND).build().unwrap();
+        next_worker(&pool).await;
+        for capacity in 3..8 {
+            sleep(SECOND / 2).await;
+            pool.tune(capacity).unwrap();
+        }
+        assert_eq!(workers(&pool), (0, 0));
+    });
+}
+
+#[test]
+fn a_worker_beyond_a_lower_capacity_does_not_wait_for_the_reaper() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(3), Jobs::default());
+        jobs.hold(&pool, 0..3).await;
+        jobs.finish([0]).await;
+        pool.tune(1).unwrap();
+        jobs.finish([1]).await;
+        assert_eq!(workers(&pool), (1, 0));
+    });
+}

@@ -177,3 +177,19 @@ fn a_keyed_is_no_handle_that_could_resume_its_parent() {
     drop(pool);
     assert!(!keyed.get(1).is_paused());
 }
+
+#[test]
+fn a_job_that_a_pause_takes_out_of_the_parents_line_starts_after_the_resume() {
+    paused(async {
+        let (root, jobs) = (Pool::builder(1).queue(1).build().unwrap(), Jobs::default());
+        let (subpool, slot) = (root.subpool(1), root.try_reserve().unwrap());
+        subpool.try_submit(jobs.quick(0)).unwrap();
+        subpool.pause();
+        drop(slot);
+        settle().await;
+        assert_eq!(jobs.fate(0), Unstarted);
+        subpool.resume();
+        settle().await;
+        assert_eq!(jobs.fate(0), Finished);
+    });
+}

@@ -160,3 +160,17 @@ fn a_caller_that_displaces_a_waiter_keeps_to_the_arrival_order_of_its_key() {
         assert_eq!(jobs.started(), [1, 2]);
     });
 }
+
+#[test]
+fn priority_decides_between_subpools_that_one_change_sets_moving() {
+    paused_each([[0, 1], [1, 0]], async |[low, high]| {
+        let (root, jobs) = (Pool::builder(1).queue(2).build().unwrap(), Jobs::default());
+        let subpools = [root.subpool(1), root.subpool(1)];
+        root.pause();
+        subpools[low].with_priority(Low).try_submit(jobs.quick(low)).unwrap();
+        subpools[high].with_priority(High).try_submit(jobs.quick(high)).unwrap();
+        root.resume();
+        settle().await;
+        assert_eq!(jobs.started(), [high, low]);
+    });
+}

@@ -308,3 +308,109 @@ fn waiters_with_and_without_a_bound_leave_nothing_behind_for_later_keys() {
         assert_eq!(key.reserve().await.err(), Some(Overload));
     });
 }
+
+#[test]
+fn a_key_in_use_takes_new_bounds_when_it_is_next_got() {
+    paused(async {
+        let keyed = Pool::builder(1).queue(9).build().unwrap().keyed(1);
+        let _slot = keyed.get(0).try_reserve().unwrap();
+        assert_eq!(fill_queue(&keyed.queue(2).get(0)), 2);
+        let key = keyed.max_waiting(0).get(0);
+        assert_eq!(key.reserve().await.err(), Some(Overload));
+        assert_eq!(fill_queue(&key), 2);
+    });
+}
+
+#[test]
+fn a_key_at_its_own_bound_on_the_queue_leaves_the_room_to_waiters_behind_it() {
+    paused(async {
+        let root = Pool::builder(1).queue(2).build().unwrap();
+        let (keyed, _slot) = (root.keyed(1).queue(1), root.try_reserve().unwrap());
+        assert_eq!(fill_queue(&keyed.get(0)), 1);
+        let queued = root.try_spawn(async {}).unwrap();
+        let at_its_bound = waiter(&keyed.get(0), async {}.boxed()).await;
+        let behind = waiter(&keyed.get(1), async {}.boxed()).await;
+        queued.abort();
+        assert_eq!((behind.answer().await, at_its_bound.is_waiting().await), (Ok(()), true));
+    });
+}
+
+#[test]
+fn room_in_the_queue_goes_to_the_key_that_has_least_of_it() {
+    paused(async {
+        let root = Pool::builder(1).queue(2).build().unwrap();
+        let (keyed, _slot) = (root.keyed(1), root.try_reserve().unwrap());
+        let [noisy, quiet] = [0, 1].map(|key| keyed.get(key));
+        let of_noisy = noisy.try_spawn(async {}).unwrap();
+        let of_root = root.try_spawn(async {}).unwrap();
+        let first = waiter(&noisy, async {}.boxed()).await;
+        let second = waiter(&quiet, async {}.boxed()).await;
+        of_root.abort();
+        assert_eq!((second.answer().await, first.is_waiting().await), (Ok(()), true));
+        of_noisy.abort();
+        assert_eq!(first.answer().await, Ok(()));
+    });
+}
+
+#[test]
+fn a_neighbour_makes_way_only_if_it_has_twice_the_waiters_that_the_caller_would() {
+    paused_each([(3, false), (4, true)], async |(theirs, makes_way)| {
+        let root = Pool::builder(1).max_waiting(theirs + 1).build().unwrap();
+        let (keyed, _slot) = (root.keyed(1), root.try_reserve().unwrap());
+        let [noisy, quiet] = [0, 1].map(|key| keyed.get(key));
+        let _flood = Vec::from_iter((0..theirs).map(|_| suspended(noisy.reserve())));
+        let _first = suspended(quiet.reserve());
+        let second = Way::Reserve.call(&quiet, async {}.boxed()).await;
+        assert_eq!(second.is_waiting().await, makes_way);
+    });
+}
+
+#[test]
+fn a_key_at_its_own_bound_on_waiters_displaces_nobody_of_a_flood_outside_it() {
+    paused(async {
+        let root = Pool::builder(1).max_waiting(99).build().unwrap();
+        let (key, _slot) = (root.keyed(1).max_waiting(1).get(0), root.try_reserve().unwrap());
+        let _flood = [(); 9].map(|()| suspended(root.reserve()));
+        let _first = suspended(key.reserve());
+        assert_eq!(key.reserve().await.err(), Some(Overload));
+        assert_eq!(root.waiting(), 10);
+    });
+}
+
+#[test]
+fn an_urgent_caller_of_a_key_that_does_not_flood_displaces_the_lowest_waiter_of_all() {
+    paused(async {
+        let root = Pool::builder(1).max_waiting(2).build().unwrap();
+        let (keyed, _slot) = (root.keyed(1), root.try_reserve().unwrap());
+        let (key, humble) = (keyed.get(0), keyed.get(1).with_priority(Priority::Low));
+        let urgent = key.with_priority(Priority::High);
+        let (own, lowest) = (suspended(key.reserve()), suspended(humble.reserve()));
+        let _urgent = suspended(urgent.reserve());
+        assert_eq!((own.is_woken(), lowest.is_woken()), (false, true));
+    });
+}
+
+#[test]
+fn a_waiter_that_moves_up_to_an_overloaded_line_is_shed_by_that_lines_clock() {
+    paused(async {
+        let root = codel_pool();
+        let (key, _all) = (root.keyed(1).get(0), root.with_weight(1000).try_reserve().unwrap());
+        assert_eq!(root.reserve().await.err(), Some(Overload));
+        let _first = Way::Reserve.call(&key, async {}.boxed()).await;
+        let (second, waited) = timed(key.reserve()).await;
+        assert_eq!((second.err(), waited), (Some(Overload), 9 * MILLISECOND));
+    });
+}
+
+#[test]
+fn raising_a_keys_bound_on_the_queue_admits_its_waiter() {
+    paused(async {
+        let keyed = Pool::builder(1).queue(9).build().unwrap().keyed(1);
+        let key = keyed.queue(1).get(0);
+        let _slot = key.try_reserve().unwrap();
+        assert_eq!(fill_queue(&key), 1);
+        let caller = waiter(&key, async {}.boxed()).await;
+        keyed.queue(2).get(0);
+        assert_eq!(caller.answer().await, Ok(()));
+    });
+}
