@@ -74,6 +74,10 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
         default_wait: Option<Duration>,
     ) -> Poll<Result<(), SubmitError>> {
         let Some(slot) = self.slot() else { return Poll::Ready(Ok(())) };
+        // As with tower's own limit, a free slot costs none of tokio's budget.
+        if slot.is_held() || slot.take_quickly() {
+            return Poll::Ready(Ok(()));
+        }
         slot.poll_acquire(cx, default_wait)
     }
 

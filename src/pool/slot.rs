@@ -155,15 +155,22 @@ impl<P: PoolRef> Slot<P> {
         cx: &mut Context<'_>,
         default_wait: Option<Duration>,
     ) -> Poll<Result<(), SubmitError>> {
+        if !self.take_quickly() {
+            let pool = self.pool.pool();
+            self.ticket = Some(ready!(pool.poll_slot(&mut self.waiter, cx, default_wait))?);
+            pool.scheduler().log_slot_taken();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Takes a slot that is not held yet, if the fast path has one.
+    #[inline]
+    pub(crate) fn take_quickly(&mut self) -> bool {
         let pool = self.pool.pool();
         if !self.waiter.is_in_line() {
             self.ticket = pool.scheduler().acquire_quickly(pool.request);
         }
-        if self.ticket.is_none() {
-            self.ticket = Some(ready!(pool.poll_slot(&mut self.waiter, cx, default_wait))?);
-        }
-        pool.scheduler().log_slot_taken();
-        Poll::Ready(Ok(()))
+        self.ticket.inspect(|_| pool.scheduler().log_slot_taken()).is_some()
     }
 
     /// Runs a piece of the work that the slot is held for.
@@ -271,9 +278,7 @@ impl<P: PoolRef> Slot<P> {
 impl<P: PoolRef> Drop for Slot<P> {
     #[inline]
     fn drop(&mut self) {
-        if self.waiter.is_in_line() {
-            self.waiter.leave(self.pool.pool());
-        }
+        self.waiter.leave(self.pool.pool());
         self.free(self.outcome);
     }
 }

@@ -218,9 +218,8 @@ impl Waiter {
     /// Gives up the place in line, if there is one.
     #[inline]
     pub(super) fn leave(&mut self, pool: &Pool) {
-        if let Some(wait) = &self.wait {
-            pool.scheduler().update(|state, _| state.limiter.leave(wait.entry));
-            self.recycle();
+        if let Some(wait) = self.wait.take() {
+            Wait::leave(wait, pool);
         }
     }
 
@@ -243,6 +242,12 @@ impl Wait {
         let fields = wait.as_mut().project();
         (*fields.entry, *fields.timeout) = (entry, timeout);
         wait
+    }
+
+    #[cold]
+    fn leave(wait: Pin<Box<Self>>, pool: &Pool) {
+        pool.scheduler().update(|state, _| state.limiter.leave(wait.entry));
+        Self::recycle(wait);
     }
 
     fn recycle(mut wait: Pin<Box<Self>>) {

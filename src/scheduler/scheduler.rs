@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tracing::level_filters::LevelFilter;
 
 use super::holder;
 use super::lease_tasks::LeaseTasks;
@@ -199,13 +200,21 @@ impl Scheduler {
 
     #[inline]
     pub(crate) fn log_slot_taken(&self) {
-        self.panics.contain(|| tracing::trace!(pool = self.name(), "slot taken"));
+        self.trace(|| tracing::trace!(pool = self.name(), "slot taken"));
     }
 
     #[inline]
     pub(crate) fn log_slot_freed(&self, outcome: Option<Outcome>) {
         let outcome = outcome.map(tracing::field::debug);
-        self.panics.contain(|| tracing::trace!(pool = self.name(), outcome, "slot freed"));
+        self.trace(|| tracing::trace!(pool = self.name(), outcome, "slot freed"));
+    }
+
+    /// The macro checks the level too, but only after a call that every slot would pay for.
+    #[inline]
+    fn trace(&self, log: impl FnOnce()) {
+        if LevelFilter::current() == LevelFilter::TRACE {
+            self.panics.contain(log);
+        }
     }
 
     /// The span for a job that is submitted now.
