@@ -9,6 +9,7 @@ use formic::Pool;
 use futures::FutureExt;
 use tokio::sync::oneshot;
 use tokio::task::{block_in_place, yield_now};
+use tokio_test::task::Spawn;
 
 use crate::support::*;
 
@@ -303,6 +304,27 @@ fn a_task_that_a_quick_job_wakes_waits_through_one_slow_job_at_most() {
             });
         });
     }
+}
+
+#[test]
+fn a_current_thread_runtime_holds_back_no_wake_for_the_next_job() {
+    paused(async {
+        let pool = Pool::new(3);
+        // A worker would only hold one back once it has seen that jobs are quick.
+        for _ in 0..20 {
+            let (end, ended) = oneshot::channel::<()>();
+            pool.try_submit(ended.map(drop)).unwrap();
+            settle().await;
+            // This job ends next, with another worker on its way and a job in the run queue.
+            drop(end);
+            pool.try_submit(async {}).unwrap();
+            let (give, given) = oneshot::channel::<Spawn<Job<Admission>>>();
+            let next = pool.try_spawn(async { given.await.unwrap().is_woken() }).unwrap();
+            assert!(give.send(suspended(Way::Run.enter(&pool, async {}.boxed()))).is_ok());
+            assert!(next.await.unwrap());
+            pool.wait_idle().await;
+        }
+    });
 }
 
 #[test]
