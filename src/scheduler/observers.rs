@@ -8,13 +8,13 @@ use std::time::Duration;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
+use crate::Stats;
 use crate::effect::{Effect, Effects};
 use crate::job::Job;
 use crate::limiter::{LevelId, Limiter, ROOT};
 use crate::shim::{Runtime, RuntimeId};
-use crate::telemetry::{Figures, Meters, Report};
+use crate::telemetry::{Meters, Report};
 use crate::util::Signal;
-use crate::{Stats, SubmitError};
 
 /// A pool that is used reports this often even if nothing changes, so that its series last.
 const REPORT_EVERY: Duration = Duration::from_secs(1);
@@ -27,10 +27,10 @@ pub(super) struct Measured(BTreeMap<LevelId, MeasuredLevel>);
 
 struct MeasuredLevel {
     meters: Arc<Meters>,
-    /// Its figures are those of the last report, and its times are for the next.
+    /// Its `stats` are those of the last report, and its refusals and times are for the next.
     report: Report,
-    refusals: [u64; 5],
-    reported: Option<Instant>,
+    /// When it has to report even if nothing has changed.
+    due: Option<Instant>,
 }
 
 impl Measured {
@@ -41,7 +41,7 @@ impl Measured {
 
     pub(super) fn add(&mut self, level: LevelId, meters: Meters) {
         let (meters, report) = (Arc::new(meters), Report::default());
-        self.0.insert(level, MeasuredLevel { meters, report, refusals: [0; 5], reported: None });
+        self.0.insert(level, MeasuredLevel { meters, report, due: None });
     }
 
     pub(super) fn remove(&mut self, level: LevelId, effects: &mut Effects) {
@@ -55,62 +55,47 @@ impl Measured {
         level: LevelId,
         note: impl Fn(&mut Report),
     ) {
-        self.for_path(limiter, level, |level| note(&mut level.report));
-    }
-
-    pub(super) fn note_refusal(
-        &mut self,
-        limiter: &Limiter<Job>,
-        level: LevelId,
-        why: SubmitError,
-    ) {
-        self.for_path(limiter, level, |level| level.refusals[why as usize] += 1);
-    }
-
-    fn for_path(
-        &mut self,
-        limiter: &Limiter<Job>,
-        from: LevelId,
-        visit: impl Fn(&mut MeasuredLevel),
-    ) {
-        for id in limiter.measured_levels(from) {
-            self.0.get_mut(&id).into_iter().for_each(&visit);
+        for id in limiter.measured_levels(level) {
+            self.0.get_mut(&id).into_iter().for_each(|level| note(&mut level.report));
         }
     }
 
-    /// The reports that are due. `root` has the workers' figures too.
+    /// Adds the reports that are due. `root` has the workers' figures too.
+    #[inline]
     pub(super) fn report(
         &mut self,
         limiter: &mut Limiter<Job>,
-        root: Stats,
+        root: &Stats,
         now: Instant,
-    ) -> Reports {
-        let mut reports = Reports::new();
-        let mut next = Some((ROOT, root, limiter.overdue()));
-        while let Some((id, stats, overdue)) = next {
-            reports.extend(self.0.get_mut(&id).and_then(|level| level.report(stats, overdue, now)));
-            next = limiter.next_changed_level().map(|id| (id, *limiter.stats(id), 0));
+        reports: &mut Reports,
+    ) {
+        let mut report = |id, stats: &_, overdue| {
+            if let Some(level) = self.0.get_mut(&id) {
+                level.report(stats, overdue, now, reports);
+            }
+        };
+        report(ROOT, root, limiter.overdue());
+        while let Some(id) = limiter.next_changed_level() {
+            report(id, limiter.stats(id), 0);
         }
-        reports
     }
 }
 
 impl MeasuredLevel {
-    fn report(
-        &mut self,
-        stats: Stats,
-        overdue: usize,
-        now: Instant,
-    ) -> Option<(Arc<Meters>, Report)> {
-        let (last, figures) =
-            (&mut self.report, Figures { stats, refusals: self.refusals, overdue });
-        let has_news = figures != last.figures || !last.waited.is_empty() || !last.held.is_empty();
-        if !has_news && self.reported.is_some_and(|then| now - then < REPORT_EVERY) {
-            return None;
+    fn report(&mut self, stats: &Stats, overdue: usize, now: Instant, reports: &mut Reports) {
+        let last = &mut self.report;
+        let has_news = (stats, overdue) != (&last.figures.stats, last.figures.overdue)
+            || !last.waited.is_empty()
+            || !last.held.is_empty();
+        if self.due.is_none_or(|due| due <= now) {
+            self.due = Some(now + REPORT_EVERY);
+        } else if !has_news {
+            return;
         }
-        (last.version, last.figures, self.reported) = (last.version + 1, figures, Some(now));
+        (last.version, last.figures.stats, last.figures.overdue) =
+            (last.version + 1, *stats, overdue);
         let (waited, held) = (mem::take(&mut last.waited), mem::take(&mut last.held));
-        Some((self.meters.clone(), Report { version: last.version, figures, waited, held }))
+        reports.push((self.meters.clone(), Report { waited, held, ..*last }));
     }
 }
 

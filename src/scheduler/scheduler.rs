@@ -12,7 +12,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::holder;
 use super::lease_tasks::LeaseTasks;
-use super::observers::Watchdog;
+use super::observers::{Reports, Watchdog};
 use super::state::{Denied, Destination, State};
 use crate::effect::{Effect, Effects};
 use crate::job::{FreeList, InheritedSpan, Job, Judge, PanicSink, clear_lifo_slot, current_span};
@@ -125,7 +125,8 @@ impl Scheduler {
 
     #[inline(never)]
     fn unlock_and_record(&self, mut state: MutexGuard<'_, State>, now: Instant) {
-        let reports = state.reports(now);
+        let mut reports = Reports::new();
+        state.report(now, &mut reports);
         drop(state);
         for (meters, report) in &reports {
             self.panics.contain(|| meters.record(report, now));

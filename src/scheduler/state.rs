@@ -16,7 +16,7 @@ use crate::effect::{Effect, Effects};
 use crate::job::{Header, Job};
 use crate::limiter::{Event, LevelId, Limiter, ROOT, Request, Ticket};
 use crate::shim::{AtomicU64, Runtime};
-use crate::telemetry::Meters;
+use crate::telemetry::{Meters, Report};
 use crate::util::{Arena, Key, Signal};
 use crate::workers::{SetId, WorkerId, Workers};
 use crate::{Stats, SubmitError};
@@ -140,15 +140,15 @@ impl State {
         }
     }
 
-    /// What there is to record, once the state has settled.
-    pub(super) fn reports(&mut self, now: Instant) -> Reports {
+    /// Adds what there is to record, once the state has settled.
+    pub(super) fn report(&mut self, now: Instant, reports: &mut Reports) {
         if self.measured.is_empty() {
-            return Reports::new();
+            return;
         }
         let mut root = self.stats(ROOT);
         // Its workers and the handles of its jobs can outlast it, but nobody can use its slots.
         root.capacity = if self.abandoned { 0 } else { root.capacity };
-        self.measured.report(&mut self.limiter, root, now)
+        self.measured.report(&mut self.limiter, &root, now, reports);
     }
 
     /// Has the limiter give out what is free, and acts on its events. Returns the job for `taker`.
@@ -253,7 +253,8 @@ impl State {
     pub(crate) fn count_refusal(&mut self, level: LevelId, reason: SubmitError) {
         self.limiter.count_refusal(level);
         if !self.measured.is_empty() {
-            self.measured.note_refusal(&self.limiter, level, reason);
+            let count = |report: &mut Report| report.figures.refusals[reason as usize] += 1;
+            self.measured.note(&self.limiter, level, count);
         }
     }
 

@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 
-use super::report::{Figures, Report};
-use super::series::{Name, Series, address_of, lock};
+use super::report::Report;
+use super::series::{Name, Series, Values, address_of, lock};
 
 pub(crate) struct Meters {
     name: Name,
@@ -16,7 +16,7 @@ pub(crate) struct Meters {
 #[derive(Default)]
 struct Recorded {
     version: u64,
-    figures: Figures,
+    values: Values,
     /// One for each recorder that has been current when the pool was used.
     series: Vec<Arc<Series>>,
 }
@@ -30,20 +30,23 @@ impl Meters {
     pub(crate) fn record(&self, report: &Report, now: Instant) {
         metrics::with_recorder(|recorder| {
             let (address, mut recorded) = (address_of(recorder), lock(&self.recorded));
-            let Recorded { version, figures: before, series } = &mut *recorded;
-            let after = if report.version > *version { report.figures } else { *before };
+            let Recorded { version, values, series } = &mut *recorded;
+            let (is_newer, reported) = (report.version > *version, Values::of(&report.figures));
+            let (before, after) = (&*values, if is_newer { &reported } else { &*values });
             let mut is_known = false;
             for series in series.iter() {
                 let current = (series.recorder() == address).then_some((recorder, now));
                 is_known |= current.is_some();
-                series.record([before, &after], report, current);
+                series.record([before, after], report, current);
             }
             if !is_known {
                 let new = Series::of(address, &self.name);
-                new.record([&Figures::default(), &after], report, Some((recorder, now)));
+                new.record([&Values::default(), after], report, Some((recorder, now)));
                 series.push(new);
             }
-            (*version, *before) = (report.version.max(*version), after);
+            if is_newer {
+                (*version, *values) = (report.version, reported);
+            }
         });
     }
 }
@@ -51,9 +54,9 @@ impl Meters {
 impl Drop for Meters {
     /// Takes this pool out of the gauges.
     fn drop(&mut self) {
-        let (recorded, nothing) = (lock(&self.recorded), Report::default());
+        let recorded = lock(&self.recorded);
         for series in &recorded.series {
-            series.record([&recorded.figures, &nothing.figures], &nothing, None);
+            series.record([&recorded.values, &Values::default()], &Report::default(), None);
         }
     }
 }

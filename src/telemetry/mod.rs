@@ -13,7 +13,7 @@ mod watchdog;
 pub use self::holder::Holder;
 #[cfg(feature = "metrics")]
 pub(crate) use self::meters::Meters;
-pub(crate) use self::report::{Figures, Report};
+pub(crate) use self::report::Report;
 pub(crate) use self::watchdog::watch_holders;
 
 /// Without the feature there are none.

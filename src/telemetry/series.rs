@@ -4,6 +4,7 @@
 //! recorder has just come, or has dropped the series and been given it anew.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
@@ -11,43 +12,65 @@ use metrics::{Counter, Gauge, Histogram, Key, KeyName, Label, Level, Metadata, R
 use tokio::time::Instant;
 
 use super::report::{Figures, Report};
+use crate::Stats;
 
 /// An exporter may drop a series that it finds idle, without a word to whoever holds its handle.
 const REGISTER_EVERY: Duration = Duration::from_secs(1);
 
 const METADATA: Metadata<'static> = Metadata::new("formic", Level::INFO, Some(module_path!()));
 
-type Value<T> = fn(&Figures) -> T;
-
-/// A name, a description and a value. The last three are the root's alone.
-const GAUGES: [(&str, &str, Value<usize>); 7] = [
-    ("capacity", "Slots", |it| it.stats.capacity),
-    ("running", "Slots in use", |it| it.stats.running),
-    ("queued", "Jobs accepted that have no slot yet", |it| it.stats.queued),
-    ("waiting", "Callers waiting to be admitted", |it| it.stats.waiting),
-    ("workers", "Workers, busy or idle", |it| it.stats.workers),
-    ("idle_workers", "Workers with nothing to do", |it| it.stats.idle_workers),
-    ("overdue", "Holders that have had their slots too long", |it| it.overdue),
+/// A name and a description. The last three are the root's alone.
+const GAUGES: [(&str, &str); 7] = [
+    ("capacity", "Slots"),
+    ("running", "Slots in use"),
+    ("queued", "Jobs accepted that have no slot yet"),
+    ("waiting", "Callers waiting to be admitted"),
+    ("workers", "Workers, busy or idle"),
+    ("idle_workers", "Workers with nothing to do"),
+    ("overdue", "Holders that have had their slots too long"),
 ];
 const GAUGES_OF_A_SUBPOOL: usize = 4;
 
 type Tag = Option<(&'static str, &'static str)>;
 
-/// A name, a description, a further label and a value.
-const COUNTERS: [(&str, &str, Tag, Value<u64>); 9] = [
-    ("accepted_total", "Work let in", None, |it| it.stats.accepted),
-    ("finished_total", "Work ended", Some(("outcome", "completed")), |it| it.stats.completed),
-    ("finished_total", "Work ended", Some(("outcome", "panicked")), |it| it.stats.panicked),
-    ("finished_total", "Work ended", Some(("outcome", "cancelled")), |it| it.stats.cancelled),
-    ("rejected_total", "Work refused", Some(("reason", "overload")), |it| it.refusals[0]),
-    ("rejected_total", "Work refused", Some(("reason", "closed")), |it| it.refusals[1]),
-    ("rejected_total", "Work refused", Some(("reason", "timeout")), |it| it.refusals[2]),
-    ("rejected_total", "Work refused", Some(("reason", "would_deadlock")), |it| it.refusals[3]),
-    ("rejected_total", "Work refused", Some(("reason", "no_runtime")), |it| it.refusals[4]),
+/// A name, a description and a further label.
+const COUNTERS: [(&str, &str, Tag); 9] = [
+    ("accepted_total", "Work let in", None),
+    ("finished_total", "Work ended", Some(("outcome", "completed"))),
+    ("finished_total", "Work ended", Some(("outcome", "panicked"))),
+    ("finished_total", "Work ended", Some(("outcome", "cancelled"))),
+    ("rejected_total", "Work refused", Some(("reason", "overload"))),
+    ("rejected_total", "Work refused", Some(("reason", "closed"))),
+    ("rejected_total", "Work refused", Some(("reason", "timeout"))),
+    ("rejected_total", "Work refused", Some(("reason", "would_deadlock"))),
+    ("rejected_total", "Work refused", Some(("reason", "no_runtime"))),
 ];
 
 const HISTOGRAMS: [(&str, &str); 2] =
     [("wait_seconds", "Time from arrival to a slot"), ("held_seconds", "Time a slot was held")];
+
+/// What one pool adds to each gauge and counter, in the order of their tables.
+#[derive(Default)]
+pub(super) struct Values {
+    gauges: [usize; GAUGES.len()],
+    counters: [u64; COUNTERS.len()],
+}
+
+impl Values {
+    #[inline]
+    pub(super) fn of(figures: &Figures) -> Self {
+        let Stats { capacity, running, queued, waiting, workers, idle_workers, .. } = figures.stats;
+        let Stats { accepted, completed, panicked, cancelled, .. } = figures.stats;
+        let [overload, closed, timeout, deadlock, no_runtime] = figures.refusals;
+        Self {
+            gauges: [capacity, running, queued, waiting, workers, idle_workers, figures.overdue],
+            counters: [
+                accepted, completed, panicked, cancelled, overload, closed, timeout, deadlock,
+                no_runtime,
+            ],
+        }
+    }
+}
 
 static ALL: Mutex<BTreeMap<Id, Weak<Series>>> = Mutex::new(BTreeMap::new());
 
@@ -74,7 +97,9 @@ pub(super) struct Series {
 }
 
 struct Handles {
-    registered: Option<Instant>,
+    /// The times at which the last registration is recent. Runtimes whose clocks are paused
+    /// disagree about the time, in either direction.
+    recent: Option<Range<Instant>>,
     /// Each with its sum over the pools.
     gauges: Vec<(Key, Gauge, u128)>,
     counters: [(Key, Counter); COUNTERS.len()],
@@ -99,27 +124,27 @@ impl Series {
     /// that is given with the time.
     pub(super) fn record(
         &self,
-        [before, after]: [&Figures; 2],
+        [before, after]: [&Values; 2],
         times: &Report,
         current: Option<(&dyn Recorder, Instant)>,
     ) {
         let mut handles = lock(&self.handles);
         if let Some((recorder, now)) = current {
-            // Runtimes whose clocks are paused disagree about the time, in either direction.
-            let is_recent = |then: Instant| now.max(then) - now.min(then) < REGISTER_EVERY;
-            if !handles.registered.is_some_and(is_recent) {
+            if !handles.recent.as_ref().is_some_and(|recent| recent.contains(&now)) {
                 handles.register(recorder, now);
             }
         }
-        for ((_, gauge, sum), (.., value)) in handles.gauges.iter_mut().zip(&GAUGES) {
-            if value(after) != value(before) {
-                *sum = *sum + value(after) as u128 - value(before) as u128;
+        let gauges = before.gauges.iter().zip(&after.gauges);
+        for ((_, gauge, sum), (&before, &after)) in handles.gauges.iter_mut().zip(gauges) {
+            if after != before {
+                *sum = *sum + after as u128 - before as u128;
                 gauge.set(*sum as f64);
             }
         }
-        for ((_, counter), (.., value)) in handles.counters.iter().zip(&COUNTERS) {
-            if value(after) > value(before) {
-                counter.increment(value(after) - value(before));
+        let counters = before.counters.iter().zip(&after.counters);
+        for ((_, counter), (before, after)) in handles.counters.iter().zip(counters) {
+            if after > before {
+                counter.increment(after - before);
             }
         }
         for ((_, histogram), times) in handles.histograms.iter().zip([&times.waited, &times.held]) {
@@ -151,16 +176,16 @@ impl Handles {
             Key::from_parts(KeyName::from(Arc::<str>::from(format!("{prefix}_{name}"))), labels)
         };
         Self {
-            registered: None,
+            recent: None,
             gauges: gauges.iter().map(|(name, ..)| (key(name, None), Gauge::noop(), 0)).collect(),
-            counters: COUNTERS.map(|(name, _, tag, _)| (key(name, tag), Counter::noop())),
+            counters: COUNTERS.map(|(name, _, tag)| (key(name, tag), Counter::noop())),
             histograms: HISTOGRAMS.map(|(name, _)| (key(name, None), Histogram::noop())),
         }
     }
 
     fn register(&mut self, recorder: &dyn Recorder, now: Instant) {
-        self.registered = Some(now);
-        for ((key, gauge, sum), (_, about, _)) in self.gauges.iter_mut().zip(GAUGES) {
+        self.recent = Some(now.checked_sub(REGISTER_EVERY).unwrap_or(now)..now + REGISTER_EVERY);
+        for ((key, gauge, sum), (_, about)) in self.gauges.iter_mut().zip(GAUGES) {
             recorder.describe_gauge(key.name_shared(), None, about.into());
             *gauge = recorder.register_gauge(key, &METADATA);
             gauge.set(*sum as f64);
