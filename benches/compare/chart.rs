@@ -16,7 +16,6 @@ use super::{
 const BARS: &[(Family, &str)] = &[
     (against_main("submit", &["suspend/submit"]), SPAWN),
     (QUEUED.called("submit, with a queue"), SPAWN),
-    (against_main("submit, with metrics", &["suspend/observed"]), "the same, with metrics"),
     (against_main("map_unordered", &["suspend/map_unordered"]), STREAM),
     (against_main("try_for_each", &["suspend/try_for_each"]), STREAM),
     (against_main("Group", &["suspend/group"]), "capped JoinSet"),
@@ -45,7 +44,7 @@ pub fn draw(rows: &[Row], path: &Path) -> anyhow::Result<()> {
     let canvas = SVGBackend::new(path, (900, 110 + 28 * bars.len() as u32)).into_drawing_area();
     canvas.fill(&WHITE)?;
     let mut chart = ChartBuilder::on(&canvas)
-        .caption("Speed on jobs that suspend, as a multiple of the peer's", (FONT, 24))
+        .caption("Speed on jobs that suspend", (FONT, 24))
         .margin(12)
         .margin_left(LABELS_WIDTH)
         .x_label_area_size(45)
