@@ -11,6 +11,7 @@ use super::entry::{EntryId, Position, State};
 use super::lease;
 use super::request::{LevelId, Request};
 use super::tree::Tree;
+use super::wait_queue::Rank;
 use crate::util::Key;
 
 #[derive(Default)]
@@ -147,7 +148,7 @@ impl DeadlockDetector {
         let best_return = requests
             .filter(returning)
             .min_by_key(|&key| limits_passed(tree, key))
-            .filter(|&key| !would_pass_a_lease(tree, key));
+            .filter(|&key| !waits_for_a_lease(tree, key, id));
         (refusable.clone().find(waits))
             .or_else(|| best_return.filter(|&key| limits_passed(tree, key) == 0))
             // If none has anything queued, they are streams, whose jobs have given up their slots.
@@ -182,12 +183,15 @@ fn limits_passed<J>(tree: &Tree<J>, key: Key) -> usize {
     tree.path(level).filter(|(_, level)| !level.fits_ahead_of_the_line(weight)).count()
 }
 
-/// Whether an entry waits for slots that other processes may be using.
-fn would_pass_a_lease<J>(tree: &Tree<J>, key: Key) -> bool {
+/// Whether forcing a return up to `top` is of no use: it would stop at a lease that it, or another
+/// return, already waits for.
+fn waits_for_a_lease<J>(tree: &Tree<J>, key: Key, top: LevelId) -> bool {
     let entry = &tree.entries[key];
     let Position::Waits(id) = entry.position else { return false };
-    let level = &tree.levels[id];
-    level.lease.is_some() && !level.fits_ahead_of_the_line(entry.request.weight)
+    let mut on_the_way = tree.path(id).filter(|&(at, _)| at == id || tree.is_within(at, top));
+    on_the_way
+        .find(|(_, level)| level.lacks_lease_for(entry.request.weight))
+        .is_some_and(|(_, level)| level.queue.is_ahead_of(Rank::RETURNING))
 }
 
 /// The levels that both entries pass through.

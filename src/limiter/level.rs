@@ -168,6 +168,11 @@ impl Level {
             <= self.usable_slots().saturating_sub(self.stats.running - self.reserved)
     }
 
+    /// Whether `weight` needs slots that other processes may be using.
+    pub(super) fn lacks_lease_for(&self, weight: usize) -> bool {
+        self.lease.is_some() && !self.fits_ahead_of_the_line(weight)
+    }
+
     #[inline]
     pub(super) fn is_key(&self) -> bool {
         self.kind != Kind::Pool

@@ -263,14 +263,22 @@ impl<J> Tree<J> {
         true
     }
 
-    /// Gives an entry its slots at the level where it waits, whether or not they are free, and lets
-    /// it climb on. Returns whether it got them all.
-    pub(super) fn force(&mut self, key: Key) -> bool {
-        let id = self.leave(key);
-        self.recall_down_to(id, 0);
-        self.mark_dirty(id);
-        let parent = self.take_slots(key, id);
-        self.climb(key, parent)
+    /// Gives an entry its slots from the level where it waits up to `top`, free or not, and lets it
+    /// climb on. It stops at a lease that is too small. Returns whether it got them all.
+    pub(super) fn force(&mut self, key: Key, top: LevelId) -> bool {
+        let (weight, depth) = (self.entries[key].request.weight, self.levels[top].depth);
+        let mut id = self.leave(key);
+        // All in one go: if it waited on the way, the next to be forced could send it back.
+        loop {
+            self.recall_down_to(id, 0);
+            self.mark_dirty(id);
+            match self.take_slots(key, id).map(|parent| (parent, &self.levels[parent])) {
+                Some((parent, level)) if level.depth >= depth && !level.lacks_lease_for(weight) => {
+                    id = parent;
+                }
+                next => return self.climb(key, next.map(|(parent, _)| parent)),
+            }
+        }
     }
 
     /// Gives an entry that holds nothing its slots at every level, whether or not they are free.

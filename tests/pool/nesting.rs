@@ -734,3 +734,22 @@ fn an_ordered_stream_counts_as_waiting_again_once_its_cancelled_item_is_dropped(
         assert!(consumer.await.unwrap().unwrap().is_err());
     });
 }
+
+#[test]
+fn inner_runs_that_two_fallen_limits_hold_up_do_not_displace_each_other_for_ever() {
+    paused(async {
+        let (root, jobs) = (Pool::new(3), Jobs::default());
+        let middle = root.subpool(2);
+        let leaf = middle.subpool(1);
+        let run_in = |outer: &Pool, id| {
+            let (outer, inner, wait) = (outer.clone(), leaf.clone(), without_slot(jobs.held(id)));
+            Caller::start(async move { outer.run(inner.run(wait)).await? })
+        };
+        let (first, second) = (run_in(&middle, 0).await, run_in(&root, 1).await);
+        middle.tune(1).unwrap();
+        root.tune(2).unwrap();
+        jobs.finish([0]).await;
+        jobs.finish([1]).await;
+        assert_eq!((first.answer().await, second.answer().await), (Ok(()), Ok(())));
+    });
+}

@@ -76,19 +76,18 @@ impl<J> Limiter<J> {
         }
     }
 
-    /// Refuses one request if any level that has changed is deadlocked. Only one, because that
-    /// may set several levels moving.
+    /// Refuses or forces one request if any level that has changed is deadlocked. Only one, because
+    /// that may set several levels moving.
     fn break_deadlock(&mut self) -> bool {
         let victim = |id: &LevelId| self.deadlock.victim(&self.tree, *id);
         let unchecked = &self.settled[self.not_deadlocked..];
         self.not_deadlocked += unchecked.iter().take_while(|id| victim(id).is_none()).count();
-        let Some(key) = victim(self.settled.get(self.not_deadlocked).unwrap_or(&ROOT)) else {
-            return false;
-        };
+        let id = *self.settled.get(self.not_deadlocked).unwrap_or(&ROOT);
+        let Some(key) = victim(&id) else { return false };
         match self.tree.entries[key].completion {
             // A return is never refused.
             _ if matches!(self.tree.entries[key].state, State::Returning) => {
-                if self.tree.force(key) {
+                if self.tree.force(key, id) {
                     let event = self.finish_return(key);
                     self.events.push_back(event);
                 }
