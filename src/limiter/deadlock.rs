@@ -26,6 +26,8 @@ pub(super) struct DeadlockDetector {
     blocked: BTreeMap<(Key, LevelId), (usize, usize)>,
     /// A request, and work that awaits it inside `without_slot`.
     without_slots: BTreeMap<Key, SmallVec<[EntryId; 1]>>,
+    /// The work that waits to have its slots back.
+    returning: BTreeSet<Key>,
     last_number: u64,
 }
 
@@ -63,11 +65,19 @@ impl DeadlockDetector {
         }
     }
 
+    /// `work` begins to wait for its slots, until `unblock`.
+    pub(super) fn note_return(&mut self, work: Key) {
+        self.returning.insert(work);
+    }
+
     /// Nobody waits for `request` any more.
     #[inline]
     pub(super) fn unblock<J>(&mut self, tree: &mut Tree<J>, request: Key) {
         if !self.without_slots.is_empty() {
             self.without_slots.remove(&request);
+        }
+        if !self.returning.is_empty() {
+            self.returning.remove(&request);
         }
         while !self.is_empty() {
             let mut pairs = self.by_request.range((request, Key::MIN)..=(request, Key::MAX));
@@ -162,16 +172,19 @@ impl DeadlockDetector {
             .or(best_return)
     }
 
-    /// Whether there is work within `id` that has given up its slots, and all of it awaits `id`.
+    /// Whether there is work within `id` that has given up its slots, and all of it waits for slots
+    /// within `id`: for those of a request, or for its own.
     fn all_without_slots_wait<J>(&self, tree: &Tree<J>, id: LevelId) -> bool {
         let level_of = |key: Key| tree.entries[key].request.level;
         let needs_id =
             |key: Key| tree.is_within(level_of(key), id) && !tree.is_paused(level_of(key));
         let is_without_slots = |&key: &Key| matches!(tree.entries[key].state, State::WithoutSlots);
+        let is_stuck = |&key: &Key| needs_id(key) && !lease::withholds_slots(tree, key, id);
         let waiting: BTreeSet<_> = (self.without_slots.iter())
             .filter(|(request, _)| needs_id(**request))
             .flat_map(|(_, all)| all.iter().filter_map(|&work| tree.find(work)))
             .filter(|key| is_without_slots(key) && tree.is_within(level_of(*key), id))
+            .chain(self.returning.iter().copied().filter(is_stuck))
             .collect();
         !waiting.is_empty() && waiting.len() == tree.levels[id].without_slots
     }

@@ -753,3 +753,28 @@ fn inner_runs_that_two_fallen_limits_hold_up_do_not_displace_each_other_for_ever
         assert_eq!((first.answer().await, second.answer().await), (Ok(()), Ok(())));
     });
 }
+
+#[test]
+fn a_deadlock_of_two_subpools_is_seen_if_an_inner_run_wants_its_slot_back_in_it() {
+    paused(async {
+        let (root, jobs) = (Pool::new(9), Jobs::default());
+        let (left, right) = (root.subpool(1), root.subpool(1));
+        let (outer, inner, wait) = (left.clone(), right.clone(), without_slot(jobs.held(0)));
+        let returning = Caller::start(async move { outer.run(inner.run(wait)).await? }).await;
+        let nested = submit_inside(&right, &left).await;
+        jobs.finish([0]).await;
+        assert_eq!((nested.answer().await, returning.answer().await), (Err(WouldDeadlock), Ok(())));
+    });
+}
+
+#[test]
+fn a_deadlock_of_two_subpools_is_seen_if_a_streams_item_wants_its_slot_back_in_it() {
+    paused(async {
+        let root = Pool::new(9);
+        let (left, right) = (root.subpool(1), root.subpool(1));
+        let consumer = consume_absent_item(&left, &right).await;
+        let nested = submit_inside(&right, &left).await;
+        assert!(nested.is_waiting().await);
+        assert_eq!((consumer.await, nested.answer().await), (None, Err(WouldDeadlock)));
+    });
+}
