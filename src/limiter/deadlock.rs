@@ -176,15 +176,18 @@ impl DeadlockDetector {
     /// within `id`: for those of a request, or for its own.
     fn all_without_slots_wait<J>(&self, tree: &Tree<J>, id: LevelId) -> bool {
         let level_of = |key: Key| tree.entries[key].request.level;
-        let needs_id =
-            |key: Key| tree.is_within(level_of(key), id) && !tree.is_paused(level_of(key));
+        // A wait that a resume or a larger lease can end does not count.
+        let needs_id = |&key: &Key| {
+            tree.is_within(level_of(key), id)
+                && !tree.is_paused(level_of(key))
+                && !lease::withholds_slots(tree, key, id)
+        };
         let is_without_slots = |&key: &Key| matches!(tree.entries[key].state, State::WithoutSlots);
-        let is_stuck = |&key: &Key| needs_id(key) && !lease::withholds_slots(tree, key, id);
         let waiting: BTreeSet<_> = (self.without_slots.iter())
-            .filter(|(request, _)| needs_id(**request))
+            .filter(|(request, _)| needs_id(request))
             .flat_map(|(_, all)| all.iter().filter_map(|&work| tree.find(work)))
             .filter(|key| is_without_slots(key) && tree.is_within(level_of(*key), id))
-            .chain(self.returning.iter().copied().filter(is_stuck))
+            .chain(self.returning.iter().copied().filter(needs_id))
             .collect();
         !waiting.is_empty() && waiting.len() == tree.levels[id].without_slots
     }

@@ -117,3 +117,21 @@ async fn work_that_passes_its_keys_limit_to_get_its_slot_back_still_waits_for_a_
     };
     assert_eq!(soon(async { join!(lender, borrower) }).await.0, Ok(Ok(())));
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_item_of_the_parents_stream_may_wait_for_a_grant_without_its_slot() {
+    let server = RedisServer::start();
+    let (limit, parent) = (Limit::new(&server, LONG_LEASE, 2).await, Pool::new(8));
+    let held = limit.join().await.with_weight(2).reserve().await;
+    let pool = limit.join_under(&parent).await;
+    let inner = pool.clone();
+    let item = formic::without_slot(async move { inner.run(async {}).await });
+    let mut results = parent.map(stream::iter([item]), |item| item).boxed();
+    let free_them = async {
+        until(|| pool.waiting() == 1 || parent.stats().rejected > 0).await;
+        drop(held);
+    };
+    let (first, ()) = soon(async { join!(parent.run(results.next()), free_them) }).await;
+    assert_eq!(first.unwrap().unwrap().unwrap(), Ok(()));
+}
