@@ -130,7 +130,7 @@ impl DeadlockDetector {
         }
     }
 
-    /// The request to refuse or let through, if `id` is deadlocked. No wait queue may be able to move.
+    /// The request to refuse or force, if `id` is deadlocked. The wait queues must have settled.
     pub(super) fn victim<J>(&self, tree: &Tree<J>, id: LevelId) -> Option<Key> {
         let level = &tree.levels[id];
         // Work that has given up its slots can take free ones back, end, and so unblock a holder.
@@ -159,7 +159,9 @@ impl DeadlockDetector {
             .filter(returning)
             .min_by_key(|&key| limits_passed(tree, key))
             .filter(|&key| !waits_for_a_lease(tree, key, id));
+        // In order of preference, starting with the newest request that stands in a wait queue.
         (refusable.clone().find(waits))
+            // It fits, and is only held up by those ahead of it.
             .or_else(|| best_return.filter(|&key| limits_passed(tree, key) == 0))
             // If none has anything queued, they are streams, whose jobs have given up their slots.
             .or_else(|| {
@@ -193,14 +195,14 @@ impl DeadlockDetector {
     }
 }
 
-/// The levels at which an entry would not fit, even ahead of the line.
+/// The number of levels at which an entry would not fit, even ahead of the line.
 fn limits_passed<J>(tree: &Tree<J>, key: Key) -> usize {
     let Request { level, weight, .. } = tree.entries[key].request;
     tree.path(level).filter(|(_, level)| !level.fits_ahead_of_the_line(weight)).count()
 }
 
-/// Whether forcing a return up to `top` is of no use: it would stop at a lease that it, or another
-/// return, already waits for.
+/// Whether forcing returning work up to `top` is of no use: it would stop at a lease that it, or
+/// other returning work, already waits for.
 fn waits_for_a_lease<J>(tree: &Tree<J>, key: Key, top: LevelId) -> bool {
     let entry = &tree.entries[key];
     let Position::Waits(id) = entry.position else { return false };

@@ -75,7 +75,7 @@ pub(crate) struct Level {
     pub(super) depth: u16,
     pub(super) closed: bool,
     pub(super) paused: bool,
-    /// The slots in use whose holders wait for more of this level.
+    /// The slots in use whose holders await a request that also passes through this level.
     pub(super) blocked: usize,
     /// Accepted work that has given up its slots, and does not have them back yet.
     pub(super) without_slots: usize,
@@ -83,7 +83,7 @@ pub(crate) struct Level {
     pub(super) aborted_jobs: usize,
     pub(super) aborted_at: u64,
     pub(super) signals: Option<Box<[Option<Signal>; Condition::ALL.len()]>>,
-    /// Unlike those, it needs no look after every change.
+    /// Apart from `signals`, so that a wait for the close doesn't make the level `is_watched`.
     pub(super) on_close: Option<Signal>,
     pub(super) codel: Option<Box<Codel>>,
     /// If other processes share the capacity.

@@ -106,7 +106,7 @@ impl Completion {
         }
     }
 
-    /// Whether a job is about to end without needing a slot.
+    /// Whether a job is about to end without needing a slot. A stream takes no more after an abort.
     pub(super) fn has_jobs_to_drop(&self) -> bool {
         self.cancelled > 0 || self.aborted_at > 0
     }

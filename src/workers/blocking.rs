@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use super::supervisor::Supervisor;
 use crate::job::{Job, catch};
 use crate::shim::{Runtime, Stopwatch};
-use std::time::Duration;
 
 /// A thread goes straight on to the next job for this long. Then it goes back to tokio, which may
 /// have other closures waiting for a thread.

@@ -85,7 +85,7 @@ impl<J> Limiter<J> {
         let id = *self.settled.get(self.not_deadlocked).unwrap_or(&ROOT);
         let Some(key) = victim(&id) else { return false };
         match self.tree.entries[key].completion {
-            // A return is never refused.
+            // Work that wants its slots back is never refused.
             _ if matches!(self.tree.entries[key].state, State::Returning) => {
                 if self.tree.force(key, id) {
                     let event = self.finish_return(key);

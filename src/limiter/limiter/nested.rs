@@ -15,7 +15,7 @@ impl<J> Limiter<J> {
         }
     }
 
-    /// Like `block`, inside `without_slot`.
+    /// Like `block`, for work that waits inside `without_slot`.
     pub(crate) fn block_without_slots(&mut self, holder: &mut Ticket, request: Key) {
         if matches!(self.tree.entries[request].state, State::Waiting | State::Stream(_)) {
             let holder = self.entry_of(holder);
