@@ -182,7 +182,7 @@ impl Options {
     }
 
     async fn faults(&self) {
-        let about = "The partner's peak over a limit of 10, with jobs of 250 ms. One process uses every \
+        let about = "By how much the partner's peak passed a limit of 10, with jobs of 250 ms. One process uses every \
                      slot, the fault comes, and a second process joins.";
         if self.table("Faults", about, &Contender::NAMES) {
             for fault in Fault::ALL {

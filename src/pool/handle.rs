@@ -30,8 +30,9 @@ use crate::{ConfigError, Holder, Stats, SubmitError};
 /// # Order
 ///
 /// Queued jobs and waiters form one line, strictly by [priority](Self::with_priority) and then by
-/// arrival. No newcomer passes it, not with `try_submit` either. As with tokio's `Semaphore`, a
-/// waiter that is kept but not polled can hold a slot.
+/// arrival. No newcomer passes it, not with `try_submit` either, unless
+/// [`codel`](crate::Builder::codel) is shedding. As with tokio's `Semaphore`, a waiter that is kept
+/// but not polled can hold a slot.
 ///
 /// # Nesting
 ///

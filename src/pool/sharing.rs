@@ -56,7 +56,8 @@ impl Pool {
     ///
     /// Priorities are strict, so [`Low`](Priority::Low) can starve. When `max_waiting` is reached, a
     /// caller displaces the newest waiter of the lowest priority below its own, which gets
-    /// [`Overload`](crate::SubmitError::Overload).
+    /// [`Overload`](crate::SubmitError::Overload). A waiter of a key or subpool that has far more
+    /// goes first, unless its priority is higher than the caller's.
     ///
     /// Priority holds through subpools and keys: a caller takes the place of lower work of its own
     /// that has not started. In a key of limit 1, which keeps its order, that work inherits the
