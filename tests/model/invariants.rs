@@ -94,7 +94,12 @@ pub fn check_the_end(script: &Script, journal: &Journal, view: &View) {
         let (least, most) = capacities(script, level).into_inner();
         for snapshot in &log.snapshots {
             let here = snapshot.iter().filter(|it| script.setup.is_within(it.call.level, level));
-            let held = here.map(|it| it.call.weight.min(least).saturating_sub(it.split_off));
+            let held = here.map(|it| {
+                // What is left of a split permit weighs as much as it has at its smallest level.
+                let path = script.setup.path(it.call.level).filter(|_| it.split_off > 0);
+                let least = path.map(|at| *capacities(script, at).start()).fold(least, usize::min);
+                it.call.weight.min(least).saturating_sub(it.split_off)
+            });
             let slots: u128 = held.map(|slots| slots as u128).sum();
             assert!(slots <= most as u128, "the limit of level {level} was passed by {snapshot:?}");
         }

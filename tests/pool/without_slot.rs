@@ -282,6 +282,18 @@ fn the_job_of_a_split_permit_takes_back_only_what_was_left() {
 }
 
 #[test]
+fn splitting_off_nothing_leaves_a_job_its_whole_weight_to_take_back() {
+    paused(async {
+        let pool = Pool::new(4);
+        let mut permit = pool.subpool(1).with_weight(3).reserve().await.unwrap();
+        drop(permit.split(0));
+        let root = pool.clone();
+        let job = permit.spawn(without_slot(settle()).map(move |()| root.running()));
+        assert_eq!(job.unwrap().await.unwrap(), 3);
+    });
+}
+
+#[test]
 fn one_inside_another_does_not_wait_for_the_slot() {
     paused(async {
         let pool = Pool::new(1);

@@ -185,7 +185,9 @@ impl<J> Limiter<J> {
         let held = |(id, _)| (id, self.tree.entries[old].slots_at(id) - slots);
         let held: SmallVec<[_; 4]> = self.tree.path(request.level).map(held).collect();
         let entry = &mut self.tree.entries[old];
-        entry.request.weight = left;
+        if slots > 0 {
+            entry.request.weight = left;
+        }
         held.into_iter().for_each(|(id, slots)| entry.set_slots_at(id, slots));
         let (since, caller) = (entry.since, entry.caller.clone());
         let entry = &mut self.tree.entries[new];

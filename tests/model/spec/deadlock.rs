@@ -38,9 +38,13 @@ impl Model<'_> {
             .partition(|(_, caller, _)| self.work[caller].without_slot.is_none());
         let held_up: usize =
             calls.iter().map(|(_, holder, _)| self.work[holder].slots[level]).sum();
-        // Work without its slots can take free ones back and end, unless it awaits the pool too.
-        let is_stuck =
-            |id: &Id| slotless.iter().any(|(_, by, at)| by == id && !self.is_paused(*at));
+        // Work without its slots can take free ones back and end, unless it awaits the pool too, or
+        // already waits for them.
+        let is_stuck = |id: &Id| {
+            let work = &self.work[id];
+            slotless.iter().any(|(_, by, at)| by == id && !self.is_paused(*at))
+                || (work.phase == Phase::Returning && !self.is_paused(work.call.level))
+        };
         let all_stuck = !released.is_empty() && released.iter().all(is_stuck);
         let may_return = line.is_empty() && !released.is_empty() && !all_stuck;
         let awaits_resume = calls.iter().any(|&(.., at)| self.is_paused(at));

@@ -109,7 +109,9 @@ impl Model<'_> {
         }
         let mut part = self.work[&whole];
         part.call.weight = slots;
-        self.work_mut(whole).call.weight = self.slots_of(whole) - slots;
+        if slots > 0 {
+            self.work_mut(whole).call.weight = self.slots_of(whole) - slots;
+        }
         for level in self.setup.path(part.call.level) {
             self.work_mut(whole).slots[level] -= slots;
             part.slots[level] = slots;
