@@ -14,7 +14,6 @@ use super::error::JobError;
 use super::inbox::Inbox;
 use super::receiver::Finished;
 use crate::job::{Failure, Job};
-use crate::limiter::Limiter;
 use crate::scheduler::{Interest, holder};
 use crate::{Pool, SubmitError};
 
@@ -195,11 +194,8 @@ impl<T> Jobs<T> {
         let any = self.inbox.fetch(Some((cx.waker(), interest)), |state, id, any| {
             self.capacity = state.limiter.reachable_capacity(request.level);
             if !any {
-                holder::for_each_ticket(scheduler, |held| {
-                    state.block_on_stream(held, id, request, Limiter::block);
-                });
-                holder::for_each_suspended_ticket(scheduler, |held| {
-                    state.block_on_stream(held, id, request, Limiter::block_without_slots);
+                holder::for_each_ticket(scheduler, |held, without_slots| {
+                    state.block_on_stream(held, id, request, without_slots);
                 });
             }
         });

@@ -186,9 +186,8 @@ impl Waiter {
             }
         };
         let wait = wait.as_mut().project();
-        holder::for_each_ticket(&**pool.scheduler(), |held| state.limiter.block(held, *wait.entry));
-        holder::for_each_suspended_ticket(&**pool.scheduler(), |held| {
-            state.limiter.block_without_slots(held, *wait.entry);
+        holder::for_each_ticket(&**pool.scheduler(), |held, without_slots| {
+            state.limiter.block(held, *wait.entry, without_slots);
         });
         if wait.timeout.is_some_and(|timeout| timeout <= shim::now()) {
             return Err(SubmitError::Timeout);

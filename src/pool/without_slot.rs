@@ -109,8 +109,11 @@ impl Suspension {
         self.is_over = self.scheduler.update(|state, effects| {
             let is_over = state.resume(&mut self.call, cx.waker(), effects);
             if !is_over {
-                let block = |held: &mut _| state.limiter.block_on_return(held, self.call.0);
-                holder::for_each_ticket(&*self.scheduler, block);
+                holder::for_each_ticket(&*self.scheduler, |held, without_slots| {
+                    if !without_slots {
+                        state.limiter.block_on_return(held, self.call.0);
+                    }
+                });
             }
             is_over
         });

@@ -74,31 +74,21 @@ pub(crate) fn hold<P: Any + Send + Sync, R>(
     work()
 }
 
-/// Visits the tickets of `pool` that are held up if the calling code waits.
+/// Visits the tickets of `pool` that the calling code runs in. Each comes with whether the code is
+/// inside `without_slot` there, so that a wait gives up its slots and does not hold them up.
 #[inline]
-pub(crate) fn for_each_ticket<P>(pool: &P, mut visit: impl FnMut(&mut Ticket)) {
+pub(crate) fn for_each_ticket<P>(pool: &P, mut visit: impl FnMut(&mut Ticket, bool)) {
     with_stack(|Stack { frames, depth }| {
-        let held =
-            frames[..*depth].iter_mut().filter(|frame| frame.is_of(pool) && !frame.suspended);
-        held.for_each(|frame| visit(&mut frame.ticket));
+        let held = frames[..*depth].iter_mut().filter(|frame| frame.is_of(pool));
+        held.for_each(|frame| visit(&mut frame.ticket, frame.suspended));
     });
 }
 
-/// Visits the tickets of `pool` whose slots are given up if the calling code waits.
-#[inline]
-pub(crate) fn for_each_suspended_ticket<P>(pool: &P, mut visit: impl FnMut(&mut Ticket)) {
-    with_stack(|Stack { frames, depth }| {
-        let suspended =
-            frames[..*depth].iter_mut().filter(|frame| frame.suspended && frame.is_of(pool));
-        suspended.for_each(|frame| visit(&mut frame.ticket));
-    });
-}
-
-/// Whether `for_each_ticket` would visit any.
+/// Whether any slots of `pool` are held up if the calling code waits.
 #[inline]
 pub(crate) fn any_of<P>(pool: &P) -> bool {
     let mut any = false;
-    for_each_ticket(pool, |_| any = true);
+    for_each_ticket(pool, |_, without_slots| any |= !without_slots);
     any
 }
 

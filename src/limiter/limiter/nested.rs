@@ -7,19 +7,15 @@ use crate::limiter::wait_queue::Rank;
 use crate::util::Key;
 
 impl<J> Limiter<J> {
-    /// The work of `holder` waits for a waiter or a stream.
-    pub(crate) fn block(&mut self, holder: &mut Ticket, request: Key) {
-        if matches!(self.tree.entries[request].state, State::Waiting | State::Stream(_)) {
-            let holder = self.entry_of(holder).key;
-            self.deadlock.block(&mut self.tree, holder, request);
-        }
-    }
-
-    /// Like `block`, for work that waits inside `without_slot`.
-    pub(crate) fn block_without_slots(&mut self, holder: &mut Ticket, request: Key) {
+    /// The work of `holder` waits for a waiter or a stream, with its slots or inside `without_slot`.
+    pub(crate) fn block(&mut self, holder: &mut Ticket, request: Key, without_slots: bool) {
         if matches!(self.tree.entries[request].state, State::Waiting | State::Stream(_)) {
             let holder = self.entry_of(holder);
-            self.deadlock.block_without_slots(&mut self.tree, holder, request);
+            if without_slots {
+                self.deadlock.block_without_slots(&mut self.tree, holder, request);
+            } else {
+                self.deadlock.block(&mut self.tree, holder.key, request);
+            }
         }
     }
 

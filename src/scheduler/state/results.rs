@@ -5,11 +5,9 @@ use std::task::Waker;
 
 use super::State;
 use crate::effect::Effects;
-use crate::job::Job;
-use crate::limiter::{Limiter, Request, Ticket};
+use crate::limiter::{Request, Ticket};
 use crate::scheduler::completion::{Collected, Completion, CompletionId, Interest};
 use crate::shim::AtomicBool;
-use crate::util::Key;
 
 impl State {
     #[inline]
@@ -53,11 +51,11 @@ impl State {
         holder: &mut Ticket,
         id: CompletionId,
         request: Request,
-        block: impl FnOnce(&mut Limiter<Job>, &mut Ticket, Key),
+        without_slots: bool,
     ) {
         if !self.completions[id].has_jobs_to_drop() {
             let stream = self.stream_of(id, request);
-            block(&mut self.limiter, holder, stream);
+            self.limiter.block(holder, stream, without_slots);
         }
     }
 
