@@ -7,6 +7,7 @@ mod jobs;
 mod leased;
 mod levels;
 mod nested;
+mod plain;
 mod queued;
 mod running;
 
@@ -165,8 +166,11 @@ impl<J> Limiter<J> {
     /// Comes last under the lock, if at all. It opens only if a free slot is all that decides.
     pub(crate) fn open_fast_path(&mut self, fast_path: &FastPath) {
         let root = &self.tree.levels[ROOT];
-        let is_simple = !(root.closed || root.paused || root.is_watched() || self.times_holds);
-        let free = root.stats.capacity.checked_sub(root.stats.running).filter(|_| is_simple);
-        self.loan = free.map(|free| fast_path.open(free));
+        let is_watched = root.is_watched() || !self.tree.plain.is_empty();
+        let is_simple = !(root.closed || root.paused || is_watched || self.times_holds);
+        if let (true, Some(free)) = (is_simple, root.stats.capacity.checked_sub(root.stats.running))
+        {
+            self.loan = Some(fast_path.open(free));
+        }
     }
 }

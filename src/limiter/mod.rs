@@ -15,6 +15,7 @@ mod level;
 #[expect(clippy::module_inception)]
 mod limiter;
 mod max_waiting;
+mod plain_queue;
 mod policy;
 mod queue_space;
 mod request;
@@ -29,4 +30,4 @@ pub(crate) use self::level::{Condition, Kind, Level};
 pub(crate) use self::limiter::{Event, Limiter, Options, Verdict};
 pub(crate) use self::policy::{Adaptive, Codel, Feedback};
 pub use self::request::Priority;
-pub(crate) use self::request::{Caller, LevelId, ROOT, Request, Ticket};
+pub(crate) use self::request::{Caller, LevelId, ROOT, Request, Ticket, WaiterId};

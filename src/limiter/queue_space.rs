@@ -28,6 +28,11 @@ impl QueueSpace {
     }
 
     #[inline]
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    #[inline]
     pub(super) fn exists(&self) -> bool {
         self.limit > 0
     }

@@ -54,3 +54,11 @@ pub(crate) struct Caller {
 /// It names the work's entry. One slot of the root needs none: the limiter only counts it.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Ticket(pub(super) Option<Key>);
+
+/// Names a waiter until it is let in or leaves.
+#[derive(Clone, Copy)]
+pub(crate) enum WaiterId {
+    Entry(Key),
+    /// Its number in the plain queue, which stays good if it is given an entry.
+    Plain(u64),
+}

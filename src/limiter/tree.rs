@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::entry::{Entry, EntryId, Position, State};
 use super::level::{Anchor, Level};
+use super::plain_queue::PlainQueue;
 use super::policy::Codel;
 use super::request::{LevelId, ROOT, Request};
 use super::wait_queue::Rank;
@@ -27,6 +28,8 @@ pub(super) enum Step {
 pub(super) struct Tree<J> {
     pub(super) levels: Arena<Level>,
     pub(super) entries: Arena<Entry<J>>,
+    /// Empty while there are any `entries`.
+    pub(super) plain: PlainQueue<J>,
     /// The time, if the limiter is told it.
     pub(super) now: Option<Instant>,
     /// The state that each level's CoDel starts from.
@@ -54,6 +57,7 @@ impl<J> Tree<J> {
         Self {
             levels,
             entries: Arena::default(),
+            plain: PlainQueue::new(),
             now: None,
             codel,
             overdue: 0,
@@ -144,7 +148,7 @@ impl<J> Tree<J> {
     #[inline]
     pub(super) fn mark_dirty(&mut self, id: LevelId) {
         let level = &mut self.levels[id];
-        if !level.dirty && level.is_watched() {
+        if !level.dirty && (!self.plain.is_empty() || level.is_watched()) {
             level.dirty = true;
             if id != ROOT {
                 self.dirty.push((level.depth, Reverse(id)));
@@ -180,6 +184,7 @@ impl<J> Tree<J> {
 
     #[inline]
     pub(super) fn insert(&mut self, request: Request, state: State<J>) -> Key {
+        debug_assert!(self.plain.is_empty());
         let serial = self.next_serial();
         let key = self.entries.insert(Entry::new(serial, request, state, self.now));
         if request.level != ROOT {

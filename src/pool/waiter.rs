@@ -16,10 +16,9 @@ use tokio::time::{Instant, Sleep};
 use super::handle::Pool;
 use crate::SubmitError;
 use crate::effect::Effects;
-use crate::limiter::{ROOT, Verdict};
+use crate::limiter::{ROOT, Verdict, WaiterId};
 use crate::scheduler::{Admitted, Denied, Destination, State, holder};
 use crate::shim::{self, Runtime, thread_local};
-use crate::util::Key;
 
 const MOST_SPARES: usize = 32;
 
@@ -65,7 +64,7 @@ pub(super) struct Waiter {
 
 pin_project! {
     struct Wait {
-        entry: Key,
+        id: WaiterId,
         notify: Arc<Notify>,
         #[pin]
         notified: Option<OwnedNotified>,
@@ -122,9 +121,9 @@ impl Waiter {
     ) -> Result<Poll<R>, Denied> {
         let (scheduler, request) = (pool.scheduler(), pool.request);
         let answer = scheduler.update_for(self.location, |state, effects| {
-            let waiter = self.wait.as_ref().map(|wait| wait.entry);
+            let waiter = self.wait.as_ref().map(|wait| wait.id);
             let verdict = match waiter {
-                Some(entry) => state.limiter.check_waiter(entry),
+                Some(id) => state.limiter.check_waiter(id),
                 None => state.limiter.check(request, destination.is_some()),
             };
             let answer = match verdict {
@@ -143,7 +142,7 @@ impl Waiter {
                 if let (None, SubmitError::Overload | SubmitError::Timeout) = (waiter, reason) {
                     state.limiter.note_no_room(request);
                 }
-                self.wait.iter().for_each(|wait| state.limiter.leave(wait.entry));
+                self.wait.iter().for_each(|wait| state.limiter.leave(wait.id));
                 state.count_refusal(request.level, reason);
                 state.wants_fast_path = request.level == ROOT;
             }
@@ -180,19 +179,20 @@ impl Waiter {
                     Patience::UpTo(max_wait) => shim::now().checked_add(max_wait),
                     Patience::Unlimited => None,
                 };
-                let entry = state.limiter.wait(pool.request, destination.is_some());
-                let entry = entry.ok_or(SubmitError::Overload)?;
-                empty.insert(Wait::new(entry, timeout))
+                let id = state.limiter.wait(pool.request, destination.is_some());
+                empty.insert(Wait::new(id.ok_or(SubmitError::Overload)?, timeout))
             }
         };
         let wait = wait.as_mut().project();
         holder::for_each_ticket(&**pool.scheduler(), |held, without_slots| {
-            state.limiter.block(held, *wait.entry, without_slots);
+            if let Some(entry) = state.limiter.entry_of_waiter(*wait.id) {
+                state.limiter.block(held, entry, without_slots);
+            }
         });
         if wait.timeout.is_some_and(|timeout| timeout <= shim::now()) {
             return Err(SubmitError::Timeout);
         }
-        let review = state.limiter.keep_waiting(*wait.entry, wait.notify)?;
+        let review = state.limiter.keep_waiting(*wait.id, wait.notify)?;
         *wait.alarm = wait.timeout.iter().copied().chain(review).min();
         Ok(())
     }
@@ -232,20 +232,20 @@ impl Waiter {
 
 impl Wait {
     /// A spare may still be notified for its last wait, which only costs one needless `ask`.
-    fn new(entry: Key, timeout: Option<Instant>) -> Pin<Box<Self>> {
+    fn new(id: WaiterId, timeout: Option<Instant>) -> Pin<Box<Self>> {
         let spare = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
         let mut wait = spare.unwrap_or_else(|| {
             let notify = Arc::default();
-            Box::pin(Self { entry, notify, notified: None, timeout, alarm: None, timer: None })
+            Box::pin(Self { id, notify, notified: None, timeout, alarm: None, timer: None })
         });
         let fields = wait.as_mut().project();
-        (*fields.entry, *fields.timeout) = (entry, timeout);
+        (*fields.id, *fields.timeout) = (id, timeout);
         wait
     }
 
     #[cold]
     fn leave(wait: Pin<Box<Self>>, pool: &Pool) {
-        pool.scheduler().update(|state, _| state.limiter.leave(wait.entry));
+        pool.scheduler().update(|state, _| state.limiter.leave(wait.id));
         Self::recycle(wait);
     }
 

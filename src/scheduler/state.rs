@@ -14,10 +14,10 @@ use super::observers::{Measured, Reports, Watchdog};
 use super::suspensions::Suspensions;
 use crate::effect::{Effect, Effects};
 use crate::job::{Header, Job};
-use crate::limiter::{Event, LevelId, Limiter, ROOT, Request, Ticket};
+use crate::limiter::{Event, LevelId, Limiter, ROOT, Request, Ticket, WaiterId};
 use crate::shim::{AtomicU64, Runtime};
 use crate::telemetry::{Meters, Report};
-use crate::util::{Arena, Key, Signal};
+use crate::util::{Arena, Signal};
 use crate::workers::{SetId, WorkerId, Workers};
 use crate::{Stats, SubmitError};
 
@@ -25,8 +25,8 @@ use crate::{Stats, SubmitError};
 #[derive(Clone, Copy)]
 pub(crate) struct Admitted {
     pub(crate) request: Request,
-    /// Its entry, if it had to wait.
-    pub(crate) waiter: Option<Key>,
+    /// If it had to wait.
+    pub(crate) waiter: Option<WaiterId>,
     /// Whether it has a slot, and not only queue space.
     pub(crate) has_slot: bool,
 }

@@ -13,7 +13,7 @@ const PAGE_LEN: usize = u64::BITS as usize;
 /// So that an everyday load allocates nothing.
 const PAGES_NEVER_FREED: usize = 2;
 
-/// Names a value in an [`Arena`] until it is removed. Keys are reused, and the first is `MIN`.
+/// Names a value in an [`Arena`] until it is removed. Each gets the lowest that is vacant, from `MIN`.
 pub(crate) type Key = NonZeroU32;
 
 type Page<T> = Box<[Option<T>; PAGE_LEN]>;
@@ -34,6 +34,7 @@ pub(crate) struct Arena<T> {
     pages: Vec<Option<Page<T>>>,
     /// For each page, a bit for each place that is in use.
     used: Vec<u64>,
+    pages_in_use: usize,
     /// The pages that are not full.
     open: BinaryHeap<Reverse<usize>>,
     /// The page that emptied last, so that a load that hovers at the edge of a page does not
@@ -59,6 +60,9 @@ impl<T> Arena<T> {
         let number = self.open.peek().map(|page| page.0).unwrap_or_else(|| self.add_page());
         let used = &mut self.used[number];
         let index = used.trailing_ones() as usize % PAGE_LEN;
+        if *used == 0 {
+            self.pages_in_use += 1;
+        }
         *used |= 1 << index;
         if *used == u64::MAX {
             self.open.pop();
@@ -90,8 +94,11 @@ impl<T> Arena<T> {
             self.open.push(Reverse(number));
         }
         *used &= !(1 << index);
-        if *used == 0 && number >= PAGES_NEVER_FREED {
-            self.spare = page.take();
+        if *used == 0 {
+            self.pages_in_use -= 1;
+            if number >= PAGES_NEVER_FREED {
+                self.spare = page.take();
+            }
         }
     }
 
@@ -113,6 +120,11 @@ impl<T> Arena<T> {
         self.pages.get_mut(page)?.as_mut()?[index].as_mut()
     }
 
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.first.is_none() && self.pages_in_use == 0
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = Key> {
         let in_pages = self.used.iter().enumerate().flat_map(|(number, &used)| {
             let without_lowest = |bits: &u64| Some(bits & bits.wrapping_sub(1));
@@ -131,7 +143,7 @@ fn new_page<T>() -> Page<T> {
 impl<T> Default for Arena<T> {
     fn default() -> Self {
         let (pages, used, open) = Default::default();
-        Self { first: None, pages, used, open, spare: None }
+        Self { first: None, pages, used, pages_in_use: 0, open, spare: None }
     }
 }
 

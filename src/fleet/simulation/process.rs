@@ -93,7 +93,7 @@ impl Process {
         let ticket = self.update(now, |limiter, _| match limiter.check(request, true) {
             Verdict::Acquire => Some(limiter.acquire(request)),
             Verdict::Enqueue => {
-                limiter.enqueue(request, ());
+                limiter.enqueue(request, (), false);
                 None
             }
             _ => None,

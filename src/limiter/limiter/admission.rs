@@ -9,8 +9,9 @@ use super::{Event, Limiter, Verdict};
 use crate::SubmitError;
 use crate::limiter::entry::{EntryId, Position, State};
 use crate::limiter::max_waiting::MaxWaiting;
+use crate::limiter::plain_queue::{Found, Place};
 use crate::limiter::policy::Adaptive;
-use crate::limiter::request::{LevelId, ROOT, Request, Ticket};
+use crate::limiter::request::{LevelId, ROOT, Request, Ticket, WaiterId};
 use crate::util::Key;
 
 impl<J> Limiter<J> {
@@ -45,23 +46,41 @@ impl<J> Limiter<J> {
         }
         let key = self.insert(request, State::Granted);
         self.tree.take_all_slots(key);
-        self.acquire_waiter(key)
+        self.acquire_entry(key)
     }
 
-    /// After the verdict `Enqueue`.
+    /// After the verdict `Enqueue`. A job that `needs_id` gets one, with which it can be cancelled.
     #[inline]
-    pub(crate) fn enqueue(&mut self, request: Request, job: J) -> EntryId {
+    pub(crate) fn enqueue(&mut self, request: Request, job: J, needs_id: bool) -> Option<EntryId> {
+        if !needs_id && self.is_plain(request) {
+            self.tree.plain.push(Place::Job(job));
+            self.tree.levels[ROOT].space_used += 1;
+            self.count_queued(ROOT);
+            return None;
+        }
         let key = self.insert(request, State::Queued(job));
         let id = self.tree.id_of(key);
         self.space.take(&mut self.tree, request.level);
         self.count_queued(request.level);
         self.enter(key);
-        id
+        Some(id)
     }
 
     /// After the verdict `Wait`. `None` if there is no place for one more waiter.
     #[inline]
-    pub(crate) fn wait(&mut self, request: Request, has_job: bool) -> Option<Key> {
+    pub(crate) fn wait(&mut self, request: Request, has_job: bool) -> Option<WaiterId> {
+        // Queue space goes by position there, so each waiter has to want some.
+        if !self.is_plain(request) || (self.space.exists() && !has_job) {
+            return self.wait_in_tree(request, has_job).map(WaiterId::Entry);
+        }
+        MaxWaiting::full_level(&self.tree, ROOT).is_none().then(|| {
+            self.tree.levels[ROOT].stats.waiting += 1;
+            WaiterId::Plain(self.tree.plain.push(Place::Waiter(None)))
+        })
+    }
+
+    fn wait_in_tree(&mut self, request: Request, has_job: bool) -> Option<Key> {
+        self.end_plain_queue();
         while let Some(full) = MaxWaiting::full_level(&self.tree, request.level) {
             self.refuse(self.waiters.victim(&self.tree, full, request)?, SubmitError::Overload);
         }
@@ -85,6 +104,7 @@ impl<J> Limiter<J> {
 
     #[inline]
     fn insert(&mut self, request: Request, state: State<J>) -> Key {
+        self.end_plain_queue();
         let key = self.tree.insert(request, state);
         if self.caller.is_some() {
             self.tree.entries[key].caller = self.caller.take();
@@ -116,12 +136,34 @@ impl<J> Limiter<J> {
     // Waiters.
 
     #[inline]
-    pub(crate) fn check_waiter(&self, key: Key) -> Verdict {
-        match self.tree.entries[key].state {
-            State::Granted => Verdict::Acquire,
-            State::HasSpace => Verdict::Enqueue,
-            State::Refused(reason) => Verdict::Refused(reason),
-            _ => Verdict::Wait,
+    fn find(&self, waiter: WaiterId) -> Found {
+        match waiter {
+            WaiterId::Entry(key) => Found::Entry(key),
+            WaiterId::Plain(number) => self.tree.plain.find(number),
+        }
+    }
+
+    /// The entry of a waiter, which is made now if it is still in the plain queue.
+    pub(crate) fn entry_of_waiter(&mut self, waiter: WaiterId) -> Option<Key> {
+        if let Found::Waiting(_) = self.find(waiter) {
+            self.end_plain_queue();
+        }
+        if let Found::Entry(key) = self.find(waiter) { Some(key) } else { None }
+    }
+
+    #[inline]
+    pub(crate) fn check_waiter(&self, waiter: WaiterId) -> Verdict {
+        match self.find(waiter) {
+            Found::Granted => Verdict::Acquire,
+            Found::Waiting(ahead) if ahead < self.tree.levels[ROOT].space_used => Verdict::Enqueue,
+            Found::Waiting(_) => Verdict::Wait,
+            Found::Revoked => Verdict::Refused(SubmitError::Closed),
+            Found::Entry(key) => match self.tree.entries[key].state {
+                State::Granted => Verdict::Acquire,
+                State::HasSpace => Verdict::Enqueue,
+                State::Refused(reason) => Verdict::Refused(reason),
+                _ => Verdict::Wait,
+            },
         }
     }
 
@@ -130,9 +172,19 @@ impl<J> Limiter<J> {
     #[inline]
     pub(crate) fn keep_waiting(
         &mut self,
-        key: Key,
+        waiter: WaiterId,
         notify: &Arc<Notify>,
     ) -> Result<Option<Instant>, SubmitError> {
+        let key = match self.find(waiter) {
+            Found::Entry(key) => key,
+            Found::Waiting(ahead) => {
+                if let Place::Waiter(unset @ None) = self.tree.plain.at(ahead) {
+                    *unset = Some(notify.clone());
+                }
+                return Ok(None);
+            }
+            Found::Granted | Found::Revoked => unreachable!("the verdict was to wait"),
+        };
         let entry = &mut self.tree.entries[key];
         entry.notify.get_or_insert_with(|| notify.clone());
         let is_on_trial = |(adaptive, now): (&Adaptive, _)| adaptive.is_on_trial(now);
@@ -142,14 +194,36 @@ impl<J> Limiter<J> {
 
     /// After the verdict `Acquire`.
     #[inline]
-    pub(crate) fn acquire_waiter(&mut self, key: Key) -> Ticket {
+    pub(crate) fn acquire_waiter(&mut self, waiter: WaiterId) -> Ticket {
+        if let Found::Entry(key) = self.find(waiter) {
+            return self.acquire_entry(key);
+        }
+        self.tree.plain.forget_grant();
+        self.tree.levels[ROOT].stats.accepted += 1;
+        Ticket(None)
+    }
+
+    #[inline]
+    fn acquire_entry(&mut self, key: Key) -> Ticket {
         let level = self.tree.entries[key].request.level;
         self.tree.update_path(level, |level| level.stats.accepted += 1);
         self.start_running(key)
     }
 
-    /// After the verdict `Enqueue`. The job keeps the waiter's place.
-    pub(crate) fn enqueue_waiter(&mut self, key: Key, job: J) -> EntryId {
+    /// Like `enqueue`, for a waiter. The job keeps the waiter's place.
+    pub(crate) fn enqueue_waiter(
+        &mut self,
+        waiter: WaiterId,
+        job: J,
+        needs_id: bool,
+    ) -> Option<EntryId> {
+        if let (Found::Waiting(ahead), false) = (self.find(waiter), needs_id) {
+            *self.tree.plain.at(ahead) = Place::Job(job);
+            self.tree.levels[ROOT].stats.waiting -= 1;
+            self.count_queued(ROOT);
+            return None;
+        }
+        let key = self.entry_of_waiter(waiter).expect("the waiter has queue space");
         self.waiters.count(&mut self.tree, key, false);
         let entry = &mut self.tree.entries[key];
         entry.state = State::Queued(job);
@@ -158,13 +232,19 @@ impl<J> Limiter<J> {
             self.tree.lose_waiter(id);
         }
         self.count_queued(level);
-        self.tree.id_of(key)
+        Some(self.tree.id_of(key))
     }
 
     /// A waiter gives up, or has learnt of its refusal. What it was given goes to the next.
-    pub(crate) fn leave(&mut self, key: Key) {
-        self.withdraw_waiter(key);
-        self.remove(key);
+    pub(crate) fn leave(&mut self, waiter: WaiterId) {
+        if let Some(key) = self.entry_of_waiter(waiter) {
+            self.withdraw_waiter(key);
+            self.remove(key);
+        } else if let Found::Granted = self.find(waiter) {
+            self.tree.plain.forget_grant();
+            self.tree.levels[ROOT].stats.running -= 1;
+            self.tree.mark_dirty(ROOT);
+        }
     }
 
     pub(super) fn refuse(&mut self, key: Key, reason: SubmitError) {

@@ -32,6 +32,9 @@ impl<J> Limiter<J> {
             if !self.tree.is_dirty() {
                 return None;
             }
+            if let Some(event) = self.serve_plain_queue() {
+                return Some(event);
+            }
             match self.tree.step() {
                 Step::Granted(key) => {
                     if let Some(event) = self.grant(key) {

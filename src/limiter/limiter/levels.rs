@@ -79,7 +79,11 @@ impl<J> Limiter<J> {
     }
 
     pub(crate) fn close(&mut self, top: LevelId) {
+        self.end_plain_queue();
         self.tree.levels[top].closed = true;
+        if top == ROOT {
+            self.tree.levels[ROOT].stats.running -= self.tree.plain.revoke_grants();
+        }
         for key in self.tree.entries_within(top) {
             if let State::Waiting | State::HasSpace | State::Granted = self.tree.entries[key].state
             {

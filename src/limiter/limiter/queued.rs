@@ -11,6 +11,7 @@ use crate::util::Key;
 impl<J> Limiter<J> {
     /// A stream bounds its own jobs, so they take no queue space.
     pub(crate) fn open_stream(&mut self, request: Request, completion: Key) -> Key {
+        self.end_plain_queue();
         let key = self.tree.insert(request, State::Stream(Box::default()));
         self.tree.entries[key].completion = Some(completion);
         key
@@ -50,6 +51,7 @@ impl<J> Limiter<J> {
         if self.stats(top).queued == 0 {
             return 0;
         }
+        self.end_plain_queue();
         self.tree.entries_within(top).into_iter().map(|key| self.cancel(key, &unwanted)).sum()
     }
 

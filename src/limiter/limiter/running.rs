@@ -159,6 +159,7 @@ impl<J> Limiter<J> {
     /// The entry of running work, which is made now if its slot was only counted.
     pub(crate) fn entry_of(&mut self, ticket: &mut Ticket) -> EntryId {
         let key = *ticket.0.get_or_insert_with(|| {
+            self.end_plain_queue();
             let key = self.tree.insert(Request::DEFAULT, State::Running);
             self.tree.entries[key].position = Position::Holds;
             key

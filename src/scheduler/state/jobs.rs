@@ -34,7 +34,7 @@ impl State {
     #[inline]
     pub(crate) fn acquire(&mut self, caller: Admitted) -> Ticket {
         match caller.waiter {
-            Some(key) => self.limiter.acquire_waiter(key),
+            Some(waiter) => self.limiter.acquire_waiter(waiter),
             None => self.limiter.acquire(caller.request),
         }
     }
@@ -57,10 +57,10 @@ impl State {
         self.workers.expect_job(place.set, effects);
         let completion = job.header().completion;
         let id = match caller.waiter {
-            Some(key) => self.limiter.enqueue_waiter(key, job),
-            None => self.limiter.enqueue(caller.request, job),
+            Some(waiter) => self.limiter.enqueue_waiter(waiter, job, completion.is_some()),
+            None => self.limiter.enqueue(caller.request, job, completion.is_some()),
         };
-        if let Some(completion) = completion {
+        if let Some((completion, id)) = completion.zip(id) {
             let queued = &mut self.completions[completion].queued;
             if queued.len() == queued.capacity() {
                 queued.retain(|&id| self.limiter.queued(id).is_some());
