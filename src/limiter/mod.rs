@@ -19,6 +19,7 @@ mod plain_queue;
 mod policy;
 mod queue_space;
 mod request;
+mod reservations;
 mod tree;
 mod wait_queue;
 

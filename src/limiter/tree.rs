@@ -1,7 +1,7 @@
 //! The tree of levels, and how entries climb it: from their own level up to the root.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::{iter, mem};
 
 use tokio::time::Instant;
@@ -11,6 +11,7 @@ use super::level::{Anchor, Level};
 use super::plain_queue::PlainQueue;
 use super::policy::Codel;
 use super::request::{LevelId, ROOT, Request};
+use super::reservations::Reservations;
 use super::wait_queue::Rank;
 use crate::SubmitError;
 use crate::util::{Arena, Key};
@@ -41,9 +42,7 @@ pub(super) struct Tree<J> {
     /// How many levels have their own flag set.
     pub(super) paused_levels: usize,
     pub(super) leased_levels: usize,
-    /// For each level, the entries that hold its slots and wait at an ancestor: lowest rank first,
-    /// and newest first within that.
-    reservations: BTreeMap<(LevelId, Rank, Reverse<u64>), Key>,
+    reservations: Reservations,
     /// The levels below the root that have changed and need a look, deepest first.
     dirty: BinaryHeap<(u16, Reverse<LevelId>)>,
     last_serial: u64,
@@ -64,7 +63,7 @@ impl<J> Tree<J> {
             changed: Vec::new(),
             paused_levels: 0,
             leased_levels: 0,
-            reservations: BTreeMap::new(),
+            reservations: Reservations::new(),
             dirty: BinaryHeap::new(),
             last_serial: 0,
         }
@@ -357,9 +356,8 @@ impl<J> Tree<J> {
         self.mark_dirty(id);
     }
 
-    fn lowest_reservation(&self, id: LevelId) -> Option<Key> {
-        let mut from_first = self.reservations.range((id, Rank::LOWEST, Reverse(u64::MAX))..);
-        from_first.next().filter(|((level, ..), _)| *level == id).map(|(_, &key)| key)
+    fn lowest_reservation(&mut self, id: LevelId) -> Option<Key> {
+        self.reservations.first(id, &self.levels, &self.entries)
     }
 
     /// Puts an entry that holds nothing at the back of its own level's wait queue, as a newcomer.
@@ -445,13 +443,13 @@ impl<J> Tree<J> {
         let entry = &self.entries[key];
         let mut id = entry.request.level;
         while id != waits_at {
-            let (level, order) = (&mut self.levels[id], (id, entry.rank, Reverse(entry.serial)));
+            let level = &mut self.levels[id];
             if reserved {
                 level.reserved += entry.slots_at(id);
-                self.reservations.insert(order, key);
+                self.reservations.add(id, key, entry);
             } else {
                 level.reserved -= entry.slots_at(id);
-                self.reservations.remove(&order);
+                self.reservations.remove(id, entry);
             }
             id = level.parent.expect("an entry waits at an ancestor");
         }
@@ -549,7 +547,8 @@ impl<J> Tree<J> {
     /// Nobody at `id` may be kept waiting by lower work that holds a slot and has not started. If
     /// there is such work, this moves it: back behind them, or else up to their rank.
     fn undo_inversion(&mut self, id: LevelId) -> Option<Key> {
-        let rank = self.levels[id].queue.highest_rank()?;
+        let rank = self.levels[id].queue.highest_rank();
+        let rank = rank.filter(|&rank| self.reservations.may_have_any_below(rank))?;
         let key = self.lowest_reservation(id).filter(|&key| self.entries[key].rank < rank)?;
         if self.levels[id].keeps_arrival_order() && rank != Rank::RETURNING {
             let waits_at = self.leave(key);
