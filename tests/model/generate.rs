@@ -162,21 +162,26 @@ struct Variety {
     without_slot: bool,
     /// Most calls go to the last level, as from a tenant that floods.
     flood: bool,
+    /// Most calls are for one slot of the root, and from outside the pool.
+    plain: bool,
     /// Blocking threads, and `run` inside other work.
     unpredictable: bool,
 }
 
 fn variety(unpredictable: bool) -> impl Strategy<Value = Variety> {
-    any::<[bool; 7]>().prop_map(
-        move |[priorities, weights, tuning, pausing, closing, without_slot, flood]| Variety {
-            priorities,
-            weights,
-            tuning,
-            pausing,
-            closing,
-            without_slot,
-            flood,
-            unpredictable,
+    any::<[bool; 8]>().prop_map(
+        move |[priorities, weights, tuning, pausing, closing, without_slot, flood, plain]| {
+            Variety {
+                priorities,
+                weights,
+                tuning,
+                pausing,
+                closing,
+                without_slot,
+                flood,
+                plain,
+                unpredictable,
+            }
         },
     )
 }
@@ -188,6 +193,15 @@ impl Variety {
         let key =
             |pick: usize| levels.checked_sub(1 + pick % 2).filter(|&l| setup.levels[l].is_key);
         let fit = |call| self.fit_call(call, setup);
+        if let Some(call) = step.call().filter(|call| self.plain && call.level >= 8) {
+            let way = if call.way.stream().is_some() { Way::Submit } else { call.way };
+            if way != Way::TryIntoGroup && way != Way::SpawnBlocking {
+                return Some(Step::Call(Call {
+                    max_wait: call.max_wait,
+                    ..Call::plain(way, ROOT)
+                }));
+            }
+        }
         match step {
             Step::NestWithoutSlot(..) | Step::GiveUpSlot(_) if !self.without_slot => None,
             Step::Nest(holder, call) if self.may_nest(call) => Some(Step::Nest(holder, fit(call))),
