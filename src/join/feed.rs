@@ -11,8 +11,8 @@ use pin_project_lite::pin_project;
 use tokio::task::coop;
 
 use super::error::JobError;
+use super::finished::Finished;
 use super::inbox::Inbox;
-use super::receiver::Finished;
 use crate::job::{Failure, Job};
 use crate::scheduler::{Interest, holder};
 use crate::{Pool, SubmitError};

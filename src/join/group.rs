@@ -10,8 +10,9 @@ use futures_util::stream::{FuturesUnordered, Stream, StreamExt};
 use tokio::task::coop;
 
 use super::error::JobError;
+use super::finished::Finished;
 use super::inbox::Inbox;
-use super::receiver::{Finished, Receiver};
+use super::receiver::Receiver;
 use crate::pool::Submit;
 use crate::scheduler::Interest;
 use crate::{Pool, SubmitError};
@@ -139,7 +140,7 @@ impl<T> Jobs<T> {
                 ready!(submit.poll(cx, inbox.attach(self.accepted)))?;
                 inbox.unpack();
             } else {
-                let mut receiver = Receiver::new(pool.scheduler()).aborting(false);
+                let mut receiver = Receiver::new(pool.scheduler());
                 ready!(submit.poll(cx, receiver.attach(self.accepted)))?;
                 self.others.get_or_insert_default().push(receiver);
             }
@@ -185,6 +186,13 @@ impl<T> Jobs<T> {
     fn len(&self) -> usize {
         let own = self.own.as_ref().map_or(0, |inbox| inbox.unfinished() + inbox.results.len());
         own + self.others.as_ref().map_or(0, FuturesUnordered::len)
+    }
+}
+
+impl<T> Drop for Jobs<T> {
+    /// The inbox sees to its own.
+    fn drop(&mut self) {
+        self.others.iter().flatten().for_each(Receiver::abort);
     }
 }
 

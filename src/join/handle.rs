@@ -8,7 +8,8 @@ use std::task::{Context, Poll, ready};
 use tokio::task::coop;
 
 use super::error::JobError;
-use super::receiver::{Finished, Receiver};
+use super::finished::Finished;
+use super::receiver::Receiver;
 use crate::job::Job;
 use crate::pool::Submit;
 use crate::{Permit, Pool, SubmitError};
@@ -149,7 +150,7 @@ impl<T> JobHandle<T> {
 
     /// Whether the job has ended, in any way.
     pub fn is_finished(&self) -> bool {
-        self.receiver.is_complete()
+        self.receiver.is_finished()
     }
 }
 

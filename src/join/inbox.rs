@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
 
-use super::receiver::{Finished, Receiver};
+use super::finished::{Finished, Unpack};
 use crate::effect::Effects;
 use crate::job::Header;
 use crate::scheduler::{Collected, CompletionId, Interest, Scheduler, State};
@@ -19,7 +19,12 @@ pub(super) struct Inbox<T> {
     pub(super) any_failed: bool,
     /// Its stream was refused.
     pub(super) would_deadlock: bool,
-    receiver: Receiver<T>,
+    scheduler: Arc<Scheduler>,
+    /// From when its first job is accepted.
+    completion: Option<CompletionId>,
+    /// The first failure aborts the other jobs.
+    fails_fast: bool,
+    unpack: Unpack<T>,
     /// Empty, except between a visit to the pool's lock and the call of `unpack` that follows it.
     /// The mutex only makes it `Sync`.
     collected: Mutex<Collected>,
@@ -37,7 +42,10 @@ impl<T> Inbox<T> {
             results: VecDeque::new(),
             any_failed: false,
             would_deadlock: false,
-            receiver: Receiver::new(scheduler).aborting(fails_fast),
+            scheduler: scheduler.clone(),
+            completion: None,
+            fails_fast,
+            unpack: Finished::unpack,
             collected: Mutex::default(),
             unfinished: 0,
             any_ready: None,
@@ -50,19 +58,18 @@ impl<T> Inbox<T> {
         self.unfinished
     }
 
-    /// As `Receiver::attach`. Since it has the lock, it also collects the jobs that have ended, so
-    /// the caller must `unpack` them afterwards.
+    /// Has the result of a job, whose output is a `T`, come here as number `index`. Since that has the
+    /// lock, it also collects the jobs that have ended, so the caller must `unpack` them afterwards.
     #[inline]
     pub(super) fn attach(
         &mut self,
         index: usize,
     ) -> impl FnMut(&mut State, &mut Header, &mut Effects) {
         move |state, header, effects| {
-            self.receiver.attach(index)(state, header, effects);
+            let id = *self.completion.get_or_insert_with(|| state.open_completion(self.fails_fast));
+            (header.completion, header.index) = (Some(id), index);
             self.unfinished += 1;
-            if let Some(id) = header.completion {
-                state.collect(id, unlocked(&mut self.collected), None, effects);
-            }
+            state.collect(id, unlocked(&mut self.collected), None, effects);
         }
     }
 
@@ -74,8 +81,8 @@ impl<T> Inbox<T> {
         receiver: Option<(&Waker, Interest)>,
         also: impl FnOnce(&mut State, CompletionId, bool),
     ) -> bool {
-        let Some(id) = self.receiver.completion else { return false };
-        let any = self.receiver.scheduler.update(|state, effects| {
+        let Some(id) = self.completion else { return false };
+        let any = self.scheduler.update(|state, effects| {
             let any = state.collect(id, unlocked(&mut self.collected), receiver, effects);
             also(state, id, any);
             any
@@ -105,13 +112,30 @@ impl<T> Inbox<T> {
             self.unfinished -= collected.jobs.len();
             for job in collected.jobs.drain(..) {
                 self.any_failed |= job.header().failed;
-                self.results.push_back(self.receiver.unpack(job));
+                self.results.push_back((self.unpack)(job, &self.scheduler.free_list));
             }
         }
     }
 
     pub(super) fn abort(&self) {
-        self.receiver.abort();
+        if let Some(id) = self.completion {
+            self.scheduler.update(|state, effects| state.abort_jobs_of(id, effects));
+        }
+    }
+}
+
+impl<T> Drop for Inbox<T> {
+    fn drop(&mut self) {
+        let (scheduler, Some(id)) = (&self.scheduler, self.completion) else { return };
+        let mut unread = Collected::default();
+        scheduler.update(|state, effects| {
+            state.abort_jobs_of(id, effects);
+            state.collect(id, &mut unread, None, effects);
+            state.close_completion(id, effects);
+        });
+        for job in unread.jobs {
+            job.discard(&scheduler.panics, &scheduler.free_list);
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod error;
 mod feed;
+mod finished;
 mod group;
 mod handle;
 mod inbox;

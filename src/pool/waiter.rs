@@ -1,6 +1,5 @@
 //! The one path by which every caller is admitted, waits its turn, or is refused.
 
-use std::cell::RefCell;
 use std::mem;
 use std::panic::Location;
 use std::pin::Pin;
@@ -19,12 +18,10 @@ use crate::effect::Effects;
 use crate::limiter::{ROOT, Verdict, WaiterId};
 use crate::scheduler::{Admitted, Denied, Destination, State, holder};
 use crate::shim::{self, Runtime, thread_local};
-
-const MOST_SPARES: usize = 32;
+use crate::util::Spares;
 
 thread_local! {
-    /// Kept from one wait to the next, so that waiting allocates nothing.
-    static SPARES: RefCell<Vec<Pin<Box<Wait>>>> = const { RefCell::new(Vec::new()) };
+    static SPARES: Spares<Pin<Box<Wait>>> = const { Spares::new() };
 }
 
 /// How long a caller is prepared to wait.
@@ -233,7 +230,7 @@ impl Waiter {
 impl Wait {
     /// A spare may still be notified for its last wait, which only costs one needless `ask`.
     fn new(id: WaiterId, timeout: Option<Instant>) -> Pin<Box<Self>> {
-        let spare = SPARES.try_with(|spares| spares.borrow_mut().pop()).ok().flatten();
+        let spare = SPARES.try_with(Spares::take).ok().flatten();
         let mut wait = spare.unwrap_or_else(|| {
             let notify = Arc::default();
             Box::pin(Self { id, notify, notified: None, timeout, alarm: None, timer: None })
@@ -253,12 +250,7 @@ impl Wait {
         let mut fields = wait.as_mut().project();
         fields.notified.set(None);
         fields.timer.set(None);
-        _ = SPARES.try_with(|spares| {
-            let mut spares = spares.borrow_mut();
-            if spares.len() < MOST_SPARES {
-                spares.push(wait);
-            }
-        });
+        _ = SPARES.try_with(|spares| spares.put(wait));
     }
 
     /// Ready when it is time to ask again.

@@ -7,6 +7,7 @@ use std::task::Waker;
 
 use smallvec::SmallVec;
 
+use super::result_cell::ResultCell;
 use crate::effect::{Effect, Effects};
 use crate::job::Job;
 use crate::limiter::EntryId;
@@ -35,6 +36,8 @@ pub(crate) struct Collected {
 
 #[derive(Default)]
 pub(super) struct Completion {
+    /// For a handle, in place of the next three.
+    pub(super) cell: Option<ResultCell>,
     ready: Collected,
     /// Whether any job is `ready`, for a receiver that asks often and doesn't wait.
     any_ready: Option<Arc<AtomicBool>>,
@@ -144,11 +147,9 @@ impl Completion {
         }
     }
 
-    /// `empty` stays as it is if nothing has come.
     #[inline]
-    pub(super) fn detach(&mut self, empty: &mut Collected, effects: &mut Effects) {
+    pub(super) fn detach(&mut self, effects: &mut Effects) {
         self.detached = true;
-        self.collect(empty);
         effects.extend(self.receiver.take().map(|(waker, _)| Effect::DropWaker(waker)));
     }
 }

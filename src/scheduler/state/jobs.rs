@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use super::{Admitted, Denied, Destination, Placement, State, Taker};
 use crate::SubmitError;
-use crate::effect::Effects;
+use crate::effect::{Effect, Effects};
 use crate::job::{Header, Job};
 use crate::limiter::{LevelId, ROOT, Request, Ticket, Verdict};
 use crate::scheduler::completion::CompletionId;
@@ -183,6 +183,10 @@ impl State {
             completion.unfinished -= 1;
             return self.forget_if_done(id);
         };
+        if let Some(cell) = &completion.cell {
+            effects.extend(cell.fill(job).map(Effect::WakeReceiver));
+            return self.completions.remove(id);
+        }
         let aborts_the_rest = header.failed
             && completion.fails_fast
             && !mem::replace(&mut completion.has_failed, true);

@@ -7,9 +7,19 @@ use super::State;
 use crate::effect::Effects;
 use crate::limiter::{Request, Ticket};
 use crate::scheduler::completion::{Collected, Completion, CompletionId, Interest};
+use crate::scheduler::result_cell::ResultCell;
 use crate::shim::AtomicBool;
 
 impl State {
+    /// For one job. It is forgotten as soon as `cell` is filled.
+    #[inline]
+    pub(crate) fn open_completion_for(&mut self, cell: ResultCell) -> CompletionId {
+        let mut completion = Completion::default();
+        completion.cell = Some(cell);
+        self.completions.insert(completion)
+    }
+
+    /// For a group or a stream.
     #[inline]
     pub(crate) fn open_completion(&mut self, fails_fast: bool) -> CompletionId {
         let mut completion = Completion::default();
@@ -41,10 +51,6 @@ impl State {
         self.completions[id].watch()
     }
 
-    pub(crate) fn is_complete(&self, id: CompletionId) -> bool {
-        self.completions[id].unfinished == 0
-    }
-
     /// The work of `holder` waits for the results of a stream.
     pub(crate) fn block_on_stream(
         &mut self,
@@ -59,16 +65,12 @@ impl State {
         }
     }
 
-    /// The receiver has gone. Jobs that have not ended go on, and their results are dropped.
+    /// The receiver is going, and has collected what there was. Jobs that have not ended go on, and
+    /// their results are dropped.
     #[inline]
-    pub(crate) fn close_completion(
-        &mut self,
-        id: CompletionId,
-        empty: &mut Collected,
-        effects: &mut Effects,
-    ) {
+    pub(crate) fn close_completion(&mut self, id: CompletionId, effects: &mut Effects) {
         let completion = &mut self.completions[id];
-        completion.detach(empty, effects);
+        completion.detach(effects);
         if let Some(stream) = completion.stream.take() {
             self.limiter.close_stream(stream);
         }
@@ -77,7 +79,7 @@ impl State {
 
     #[inline]
     pub(super) fn forget_if_done(&mut self, id: CompletionId) {
-        if self.is_complete(id) {
+        if self.completions[id].unfinished == 0 {
             self.completions.remove(id);
         }
     }
