@@ -102,6 +102,13 @@ async fn invoke_allocates_nothing_once_warm() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_handle_allocates_nothing_once_warm() {
+    let pool = Pool::new(8);
+    let spawn = async || pool.spawn(async {}).await.unwrap().await.unwrap();
+    assert_no_allocation_once_warm(&pool, spawn).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn run_and_reserve_allocate_nothing() {
     let pool = Pool::new(8);
     assert_no_allocation_once_warm(&pool, async || pool.run(async {}).await.unwrap()).await;

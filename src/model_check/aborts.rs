@@ -202,3 +202,19 @@ fn shutdown_does_not_wait_for_a_closure_that_starts_as_it_is_called() {
         assert_eq!(block_on(handle).is_ok(), world.jobs.ran() == 1);
     });
 }
+
+#[test]
+fn a_handle_that_is_dropped_as_its_job_ends_leaves_the_next_handle_its_own_result() {
+    Model::of(Pool::builder(2)).check(|world| {
+        let (hold, job) = world.jobs.held();
+        let dropped = world.pool.try_spawn(job).unwrap();
+        let ((), result) = world.race(
+            move |_| drop(hold),
+            || {
+                drop(dropped);
+                block_on(world.pool.try_spawn(async { 7 }).unwrap())
+            },
+        );
+        assert_eq!((result.unwrap(), world.jobs.ran()), (7, 1));
+    });
+}

@@ -131,3 +131,17 @@ fn a_cancelled_waiter_passes_its_queue_space_on() {
         assert_eq!((world.jobs.ran(), world.jobs.peak()), (2, 1));
     });
 }
+
+#[test]
+fn a_plain_waiter_that_is_served_as_it_is_given_an_entry_keeps_its_turn() {
+    Model::of(Pool::builder(1)).runtime_threads(0).check(|world| {
+        let (permit, heavy) = (world.permit(), world.pool.with_weight(2));
+        let [first, second] = [(); 2].map(|()| Suspended::new(world.pool.reserve()));
+        let ((), third) = world.race(move |_| drop(permit), || Suspended::new(heavy.reserve()));
+        assert!(!second.is_woken());
+        drop(first.output().unwrap());
+        assert!(!third.is_woken());
+        drop(second.output().unwrap());
+        drop(third.output().unwrap());
+    });
+}

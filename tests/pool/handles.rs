@@ -171,3 +171,31 @@ fn a_handle_outlives_its_pool_and_keeps_no_task_alive() {
         assert_eq!(handle.await.unwrap(), 7);
     });
 }
+
+#[test]
+fn a_finished_handle_has_no_hold_on_the_job_of_a_later_one() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(1), Jobs::default());
+        let early = pool.try_spawn(async { 0 }).unwrap();
+        settle().await;
+        let later = pool.try_spawn(jobs.answering(1)).unwrap();
+        early.abort();
+        drop(early);
+        jobs.finish([1]).await;
+        assert_eq!(later.await.unwrap(), 1);
+    });
+}
+
+#[test]
+fn a_handle_wakes_only_the_task_that_polled_it_last() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(1), Jobs::default());
+        let mut handle = pool.try_spawn(jobs.answering(1)).unwrap();
+        let mut first = tokio_test::task::spawn(());
+        assert!(first.enter(|cx, _| std::pin::Pin::new(&mut handle).poll(cx)).is_pending());
+        let second = suspended(handle);
+        jobs.finish([1]).await;
+        assert!(second.is_woken() && !first.is_woken());
+        assert_eq!((first.waker_ref_count(), second.await.unwrap()), (1, 1));
+    });
+}

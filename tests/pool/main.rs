@@ -20,6 +20,7 @@ mod nesting;
 mod order;
 mod panics;
 mod permits;
+mod plain_queue;
 mod races;
 mod runtimes;
 mod scheduling;
