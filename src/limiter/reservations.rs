@@ -13,8 +13,11 @@ use super::request::LevelId;
 use super::wait_queue::Rank;
 use crate::util::{Arena, Key};
 
+/// By the level whose slots they hold, their rank and their serial.
+type Index = BTreeMap<(LevelId, Rank, Reverse<u64>), Key>;
+
 pub(super) struct Reservations {
-    index: Option<BTreeMap<(LevelId, Rank, Reverse<u64>), Key>>,
+    index: Option<Index>,
     /// Of all that there have been.
     lowest_rank: Rank,
 }
