@@ -396,7 +396,7 @@ impl Supervisor for Scheduler {
     }
 
     #[inline]
-    fn pass_cover_on(self: &Arc<Self>, set: SetId) {
+    fn restore_cover(self: &Arc<Self>, set: SetId) {
         self.update(|state, effects| state.workers.restore_cover(set, effects));
     }
 

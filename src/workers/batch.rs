@@ -10,9 +10,9 @@ use tokio::task::coop;
 use super::supervisor::Turn;
 use crate::shim::Stopwatch;
 
-const MOST_JOBS: u32 = 128;
-/// A job that takes longer than this on its own is slow.
-const LONGEST: Duration = Duration::from_micros(50);
+const MAX_JOBS: u32 = 128;
+/// A batch ends this long after its first timed job began. A job that takes as long alone is slow.
+const MAX_TIME: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
 pub(super) struct Batch {
@@ -28,7 +28,7 @@ impl Batch {
     #[inline]
     pub(super) fn before_job(&mut self, timed: bool) {
         if timed && self.deadline.is_none() {
-            self.deadline = Some((Stopwatch::now() + LONGEST, self.ended));
+            self.deadline = Some((Stopwatch::now() + MAX_TIME, self.ended));
         }
     }
 
@@ -39,8 +39,8 @@ impl Batch {
         self.ended += 1;
         turn.was_quick = in_time.filter(|_| timed_alone);
         // A job that was not timed may have been slow, so only the first is taken on trust.
-        turn.ends = !in_time.unwrap_or(self.ended == 1)
-            || self.ended == MOST_JOBS
+        turn.must_yield = !in_time.unwrap_or(self.ended == 1)
+            || self.ended == MAX_JOBS
             || !coop::has_budget_remaining();
     }
 

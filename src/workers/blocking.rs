@@ -10,7 +10,7 @@ use crate::shim::{Runtime, Stopwatch};
 
 /// A thread goes straight on to the next job for this long. Then it goes back to tokio, which may
 /// have other closures waiting for a thread.
-const LONGEST_BATCH: Duration = Duration::from_millis(1);
+const MAX_BATCH_TIME: Duration = Duration::from_millis(1);
 
 pub(crate) fn spawn_blocking<S: Supervisor>(pool: &Arc<S>, runtime: &Runtime, job: Job) {
     let closure = Closure { pool: pool.clone(), runtime: runtime.clone(), job: Some(job) };
@@ -32,7 +32,7 @@ impl<S: Supervisor> Closure<S> {
             let Poll::Ready(outcome) = self.pool.poll_job(&mut job, cx) else {
                 unreachable!("a blocking job ends in its first poll")
             };
-            let runtime = (began.elapsed() < LONGEST_BATCH).then_some(&self.runtime);
+            let runtime = (began.elapsed() < MAX_BATCH_TIME).then_some(&self.runtime);
             self.job = self.pool.next_blocking_job((job, outcome), runtime);
         }
     }

@@ -7,7 +7,7 @@ use super::supervisor::WorkerId;
 #[derive(Default)]
 pub(super) struct IdleStack {
     workers: VecDeque<WorkerId>,
-    /// How many of the oldest have been here since the reaper's last tick. So no clock is read.
+    /// How many of the oldest have been here since the reaper's last tick. It saves reading a clock.
     stale: usize,
     /// The room that is never given back.
     preallocated: usize,
@@ -57,7 +57,7 @@ impl IdleStack {
     }
 
     /// Until the next tick, no worker counts as stale.
-    pub(super) fn refresh(&mut self) {
+    pub(super) fn reset_stale(&mut self) {
         self.stale = 0;
     }
 }

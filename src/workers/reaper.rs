@@ -10,7 +10,7 @@ use super::supervisor::{SetId, Supervisor};
 use crate::shim::{self, Runtime};
 use crate::util::Signal;
 
-/// That of tokio's timers.
+/// Tokio's timers are no finer.
 const RESOLUTION: Duration = Duration::from_millis(1);
 
 pub(crate) fn spawn_reaper<S: Supervisor>(
@@ -27,6 +27,7 @@ pub(crate) fn spawn_reaper<S: Supervisor>(
 struct Reaper<S: Supervisor> {
     pool: Arc<S>,
     set: SetId,
+    /// True until `run` returns, so that a panic or a shutdown counts as a failure.
     failed: bool,
 }
 

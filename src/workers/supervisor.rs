@@ -14,7 +14,7 @@ pub(crate) type SetId = Key;
 /// What a worker does next.
 pub(crate) enum Next {
     Run(Job),
-    /// Requeue itself, and look in its slot when it is polled.
+    /// Requeue itself, and look in its mailbox when it is polled.
     Yield,
     Idle,
     Exit,
@@ -24,19 +24,19 @@ pub(crate) enum Next {
 #[derive(Default)]
 pub(crate) struct Turn {
     /// The worker is about to yield, so it can't defer any wake.
-    pub(super) ends: bool,
+    pub(super) must_yield: bool,
     /// Whether the job that has ended was quick, if that was measured.
     pub(super) was_quick: Option<bool>,
     /// For the next job. The set keeps it while the worker is idle.
     pub(super) job_waker: Option<JobWaker>,
-    /// Work was left waiting when this worker started, and relies on it or its successor.
+    /// The backlog relies on this worker, which has to restore cover if its job suspends.
     pub(super) covers: bool,
     /// A task that the worker wakes is out of other threads' reach until the worker yields.
     pub(super) has_lifo_slot: bool,
 }
 
 pub(crate) trait Supervisor: Send + Sync + Sized + 'static {
-    /// That of the pool.
+    /// The pool's name, for naming its tasks.
     fn name(&self) -> Option<&str>;
 
     /// Polls a job, or cancels it if it has been aborted.
@@ -52,7 +52,7 @@ pub(crate) trait Supervisor: Send + Sync + Sized + 'static {
     ) -> Next;
 
     /// A worker that covers the backlog of `set` has a job that has suspended.
-    fn pass_cover_on(self: &Arc<Self>, set: SetId);
+    fn restore_cover(self: &Arc<Self>, set: SetId);
 
     /// The worker's runtime is shutting down.
     fn worker_dropped(self: &Arc<Self>, worker: WorkerId, job: Option<Job>);
@@ -63,7 +63,7 @@ pub(crate) trait Supervisor: Send + Sync + Sized + 'static {
     /// The reaper `failed` if its runtime has no timers, or is shutting down.
     fn reaper_ended(self: &Arc<Self>, set: SetId, failed: bool);
 
-    /// Finishes a blocking job. If `runtime` is given, returns the next for it, if one is due.
+    /// Finishes a blocking job. If its slots go to a blocking job for `runtime`, returns that one.
     fn next_blocking_job(
         self: &Arc<Self>,
         ended: (Job, Outcome),

@@ -12,6 +12,7 @@ use crate::job::{Job, JobWaker};
 use crate::shim::{Runtime, thread_local};
 
 thread_local! {
+    /// Whether `note_wake` has been called since this thread last began to poll a worker.
     static HAS_WOKEN: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -71,7 +72,7 @@ impl<S: Supervisor> Future for Worker<S> {
                 let Poll::Ready(ended) = poll else {
                     *job.waker() = Some(waker);
                     if let (true, Some(set)) = (turn.covers, job.header().set) {
-                        pool.pass_cover_on(set);
+                        pool.restore_cover(set);
                     }
                     return Poll::Pending;
                 };
@@ -99,7 +100,7 @@ impl<S: Supervisor> Future for Worker<S> {
             // A task that was woken from here may be stuck in the LIFO slot, and the next job may
             // keep the thread for long. Unlike `yield_now`, this requeues the worker at once, where
             // it can be stolen.
-            if turn.ends || (turn.has_lifo_slot && HAS_WOKEN.with(Cell::get)) {
+            if turn.must_yield || (turn.has_lifo_slot && HAS_WOKEN.with(Cell::get)) {
                 if let State::Busy(job) = state {
                     *job.waker() = turn.job_waker;
                 }

@@ -10,10 +10,10 @@ use crate::shim::Runtime;
 use crate::util::Signal;
 
 /// A longer run queue is freed once it is empty.
-const RUN_QUEUE_KEPT: usize = 4096;
+const MAX_KEPT_CAPACITY: usize = 4096;
 
 /// Reading the clock around every poll would cost a job that suspends a fifth of its speed.
-const ONE_TIMED_IN: u8 = 16;
+const JOBS_PER_TIMING: u8 = 16;
 
 /// The memory of a set, which `prealloc` reserves ahead.
 #[derive(Default)]
@@ -59,12 +59,12 @@ pub(super) struct WorkerSet {
     /// Each thread can hide one task in its LIFO slot. So of this many notified workers, one can be
     /// stolen, or else every thread is busy and has one to run next.
     pub(super) cover: usize,
-    /// Without those that are exiting.
+    /// How many there are, without those that are exiting.
     pub(super) workers: usize,
     pub(super) exiting: usize,
     pub(super) reaper: Reaper,
     pub(super) runtime: Runtime,
-    run_queue_kept: usize,
+    max_kept_capacity: usize,
 }
 
 impl WorkerSet {
@@ -75,7 +75,7 @@ impl WorkerSet {
             cover: runtime.threads(),
             notified: 0,
             idle,
-            run_queue_kept: run_queue.capacity().max(RUN_QUEUE_KEPT),
+            max_kept_capacity: run_queue.capacity().max(MAX_KEPT_CAPACITY),
             run_queue,
             deferred: Vec::new(),
             workers: 0,
@@ -114,13 +114,13 @@ impl WorkerSet {
     #[inline]
     pub(super) fn times_next_job(&mut self) -> bool {
         self.jobs_started = self.jobs_started.wrapping_add(1);
-        !self.jobs_are_quick || self.jobs_started % ONE_TIMED_IN == 0
+        !self.jobs_are_quick || self.jobs_started % JOBS_PER_TIMING == 0
     }
 
     #[inline]
     pub(super) fn pop_job(&mut self) -> Option<Job> {
         let job = self.run_queue.pop_front();
-        if self.run_queue.is_empty() && self.run_queue.capacity() > self.run_queue_kept {
+        if self.run_queue.is_empty() && self.run_queue.capacity() > self.max_kept_capacity {
             self.run_queue = VecDeque::new();
         }
         job

@@ -23,7 +23,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// It has been woken or spawned, and will look in its slot when it is polled.
+    /// It has been woken or spawned, and will look in its mailbox when it is polled.
     Notified,
     Busy,
     /// It is in the idle stack.
@@ -35,13 +35,13 @@ enum State {
 struct Entry {
     set: SetId,
     state: State,
-    /// Where it is handed a job.
-    slot: Option<Job>,
+    /// The job that it has been handed, until it is polled.
+    mailbox: Option<Job>,
     /// From when it is polled until it is woken with it.
     waker: Option<Waker>,
     /// While it is idle or notified.
     job_waker: Option<JobWaker>,
-    /// For a list that the pool keeps.
+    /// Its place in the list of the workers of its job's completion, which an abort walks.
     links: Links,
 }
 
@@ -142,10 +142,10 @@ impl Workers {
     pub(crate) fn start_on(&mut self, worker: WorkerId, job: Job, effects: &mut Effects) {
         let is_free = self.entries.get(worker).is_some_and(|entry| {
             (entry.state, Some(entry.set)) == (State::Notified, job.header().set)
-                && entry.slot.is_none()
+                && entry.mailbox.is_none()
         });
         if is_free && !job.header().blocking {
-            self.entries[worker].slot = Some(job);
+            self.entries[worker].mailbox = Some(job);
         } else {
             self.start(job, effects);
         }
@@ -154,24 +154,25 @@ impl Workers {
     #[inline]
     fn hand_off(&mut self, id: SetId, job: Job, effects: &mut Effects) {
         let set = &mut self.sets[id];
-        let Some(worker) = set.idle.pop(self.options.prealloc.is_some()) else {
+        let oldest_first = self.options.prealloc.is_some();
+        let Some(worker) = set.idle.pop(oldest_first) else {
             self.spawn(id, Some(job), effects);
             return;
         };
         set.notified += 1;
         let entry = &mut self.entries[worker];
-        (entry.state, entry.slot) = (State::Notified, Some(job));
+        (entry.state, entry.mailbox) = (State::Notified, Some(job));
         if let Some(waker) = entry.waker.take() {
             effects.push(Effect::WakeWorker(waker));
         }
     }
 
-    fn spawn(&mut self, id: SetId, slot: Option<Job>, effects: &mut Effects) -> WorkerId {
+    fn spawn(&mut self, id: SetId, mailbox: Option<Job>, effects: &mut Effects) -> WorkerId {
         let links = Links::default();
         let worker = self.entries.insert(Entry {
             set: id,
             state: State::Notified,
-            slot,
+            mailbox,
             waker: None,
             job_waker: None,
             links,
@@ -189,7 +190,7 @@ impl Workers {
         self.sets[set].run_queue.is_empty()
     }
 
-    /// What a worker without a job does next. `granted` is a job that is due to it.
+    /// What a worker without a job does next. `granted` has just got the slots that its last job freed.
     #[inline(always)]
     pub(crate) fn next(
         &mut self,
@@ -211,15 +212,18 @@ impl Workers {
                 set.notified -= 1;
                 (turn.covers, turn.job_waker) = (true, entry.job_waker.take());
             }
-            State::Busy => turn.ends |= !set.note_speed(turn.was_quick),
+            State::Busy => turn.must_yield |= !set.note_speed(turn.was_quick),
         }
-        let may_defer = set.has_lifo_slots && set.is_covered() && set.notified > 0 && !turn.ends;
-        let Some(mut job) = granted.or_else(|| entry.slot.take()).or_else(|| set.pop_job()) else {
+        // A notified worker has to be left to send them. A current-thread runtime may never poll it.
+        let may_defer_wakes =
+            set.has_lifo_slots && set.is_covered() && set.notified > 0 && !turn.must_yield;
+        let Some(mut job) = granted.or_else(|| entry.mailbox.take()).or_else(|| set.pop_job())
+        else {
             set.send_deferred_wakes(effects);
             entry.job_waker = turn.job_waker.take();
             return self.go_idle(worker, id, effects);
         };
-        if !may_defer {
+        if !may_defer_wakes {
             set.send_deferred_wakes(effects);
         } else if !effects.is_empty() {
             set.defer_wakes(effects);
@@ -243,7 +247,7 @@ impl Workers {
     fn stay_notified(&mut self, worker: WorkerId, job: Job, effects: &mut Effects) -> Next {
         let entry = &mut self.entries[worker];
         let (id, set) = (entry.set, &mut self.sets[entry.set]);
-        (entry.state, entry.slot) = (State::Notified, set.pop_job());
+        (entry.state, entry.mailbox) = (State::Notified, set.pop_job());
         set.notified += 1;
         self.hand_off(id, job, effects);
         Next::Yield
@@ -259,7 +263,7 @@ impl Workers {
         }
     }
 
-    /// Has those of `workers` that have a job look at it again.
+    /// Wakes those of `workers` that have a job, so that they see whether it has been aborted.
     pub(crate) fn wake_busy(&self, workers: impl Iterator<Item = WorkerId>, effects: &mut Effects) {
         let busy = workers.map(|id| &self.entries[id]).filter(|entry| entry.state == State::Busy);
         let mut wakers = busy.filter_map(|entry| entry.waker.clone()).peekable();
@@ -291,7 +295,10 @@ impl Workers {
     pub(crate) fn exit(&mut self, worker: WorkerId, effects: &mut Effects) -> Next {
         let entry = &mut self.entries[worker];
         let (id, set) = (entry.set, &mut self.sets[entry.set]);
-        *(if entry.state == State::Exiting { &mut set.exiting } else { &mut set.workers }) -= 1;
+        match entry.state {
+            State::Exiting => set.exiting -= 1,
+            _ => set.workers -= 1,
+        }
         effects.extend(entry.waker.take().map(Effect::DropWaker));
         self.entries.remove(worker);
         self.review(id, effects);
@@ -321,12 +328,12 @@ impl Workers {
     /// Ends surplus workers, starts or stops the reaper, and forgets a set that is not in use.
     pub(crate) fn review(&mut self, id: SetId, effects: &mut Effects) {
         self.dismiss(id, self.sets[id].surplus(self.options.max_workers), effects);
-        let (needs_reaper, set) = (self.may_expire(id) > 0, &mut self.sets[id]);
+        let (needs_reaper, set) = (self.expirable(id) > 0, &mut self.sets[id]);
         match (&mut set.reaper, self.options.expiry) {
             (Reaper::Absent, Some(expiry)) if needs_reaper => {
                 let stop = Signal::default();
                 set.reaper = Reaper::Running(Some(stop.clone()));
-                set.idle.refresh();
+                set.idle.reset_stale();
                 effects.push(Effect::SpawnReaper(Box::new((
                     set.runtime.clone(),
                     id,
@@ -353,18 +360,18 @@ impl Workers {
         }
     }
 
-    /// The idle workers that expiry may end.
-    fn may_expire(&self, id: SetId) -> usize {
+    /// How many idle workers expiry may end.
+    fn expirable(&self, id: SetId) -> usize {
         let set = &self.sets[id];
         if set.shut_down { 0 } else { set.idle.len().min(set.surplus(self.options.min_workers)) }
     }
 
     /// The reaper's tick. Returns how many workers it ended, and whether any are left for the next.
     pub(crate) fn reap(&mut self, id: SetId, effects: &mut Effects) -> (usize, bool) {
-        let expired = self.sets[id].idle.stale().min(self.may_expire(id));
+        let expired = self.sets[id].idle.stale().min(self.expirable(id));
         self.dismiss(id, expired, effects);
         self.sets[id].idle.tick();
-        (expired, self.may_expire(id) > 0)
+        (expired, self.expirable(id) > 0)
     }
 
     pub(crate) fn reaper_ended(&mut self, id: SetId, failed: bool, effects: &mut Effects) {
@@ -373,17 +380,17 @@ impl Workers {
     }
 
     /// The runtime of `worker` is shutting down. Cancels the jobs that waited for workers there.
-    /// Returns the set if this is the first that is heard of it.
+    /// Returns the set if this is its first worker to be dropped.
     pub(crate) fn shut_down(&mut self, worker: WorkerId, effects: &mut Effects) -> Option<SetId> {
         let entry = &mut self.entries[worker];
         let (id, set) = (entry.set, &mut self.sets[entry.set]);
-        let is_news = !mem::replace(&mut set.shut_down, true);
+        let is_first = !mem::replace(&mut set.shut_down, true);
         // They stay idle until they are dropped, like this one.
         while set.idle.pop_oldest().is_some() {}
         set.send_deferred_wakes(effects);
         effects.extend(
-            entry.slot.take().into_iter().chain(set.run_queue.drain(..)).map(Effect::Cancel),
+            entry.mailbox.take().into_iter().chain(set.run_queue.drain(..)).map(Effect::Cancel),
         );
-        is_news.then_some(id)
+        is_first.then_some(id)
     }
 }
