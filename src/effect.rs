@@ -16,13 +16,13 @@ use crate::shim::{Runtime, thread_local};
 use crate::util::{Key, Signal};
 
 /// A longer buffer is not worth keeping.
-const MOST_SPARE: usize = 256;
+const MAX_SPARE_CAPACITY: usize = 256;
 
 thread_local! {
     static SPARE: Cell<Vec<Effect>> = const { Cell::new(Vec::new()) };
 }
 
-/// Effects in order. Mostly there is one at most, and more allocate nothing once warm.
+/// Effects in order. The first is inline, and the rest borrow a buffer that the thread keeps.
 #[derive(Default)]
 pub(crate) struct Effects {
     first: Option<Effect>,
@@ -65,7 +65,7 @@ impl Effects {
         if self.rest.capacity() > 0 {
             let mut rest = mem::take(&mut self.rest);
             rest.drain(..).for_each(act);
-            if rest.capacity() <= MOST_SPARE {
+            if rest.capacity() <= MAX_SPARE_CAPACITY {
                 _ = SPARE.try_with(|spare| spare.set(rest));
             }
         }
@@ -81,9 +81,10 @@ impl Extend<Effect> for Effects {
 
 pub(crate) enum Effect {
     WakeWorker(Waker),
-    /// Follows the wakes of an abort, whose jobs may have ended since the lock was released.
+    /// Follows the wakes of an abort. A woken worker may have gone on to another job since the lock
+    /// was released, and must not be stuck in this thread's LIFO slot.
     ClearLifoSlot,
-    /// Wakes whoever awaits a result.
+    /// Wakes whoever awaits a result, or a call of `without_slot`.
     WakeReceiver(Waker),
     /// Wakes a waiter.
     Notify(Arc<Notify>),

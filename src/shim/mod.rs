@@ -1,4 +1,4 @@
-//! The one door to locks, atomics, clocks and the scheduler, so that a model checker can stand in.
+//! Locks, atomics, clocks and the runtime are imported from here, so that loom can replace them.
 
 #[cfg(all(test, formic_loom))]
 mod model;

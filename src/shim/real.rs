@@ -4,8 +4,7 @@ use std::sync::PoisonError;
 use std::time::Duration;
 
 pub(crate) use std::sync::MutexGuard;
-pub(crate) use std::sync::atomic::AtomicU64;
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicUsize};
+pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 pub(crate) use std::thread_local;
 /// Measures real time, which a paused tokio clock does not.
 pub(crate) use std::time::Instant as Stopwatch;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-// Those of the real thread, and so shared by all of loom's.
+// These belong to the real thread, so all of loom's threads share them.
 std::thread_local! {
     static NOW: Cell<Instant> = Cell::new(Instant::now());
     static TIMERS: RefCell<Vec<(Instant, Waker)>> = RefCell::default();
