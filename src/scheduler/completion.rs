@@ -36,7 +36,7 @@ pub(crate) struct Collected {
 
 #[derive(Default)]
 pub(super) struct Completion {
-    /// For a handle, in place of the next three.
+    /// A handle's result goes here, and `ready`, `any_ready` and `receiver` are not used.
     pub(super) cell: Option<ResultCell>,
     ready: Collected,
     /// Whether any job is `ready`, for a receiver that asks often and doesn't wait.
@@ -68,7 +68,7 @@ impl Completion {
     pub(super) fn deliver(&mut self, job: Job, effects: &mut Effects) -> bool {
         let (index, ends_the_rest) = (job.header().index, self.fails_fast && job.header().failed);
         self.unfinished -= 1;
-        // Its receiver has to say again that it waits, now that it may be for a slot.
+        // A receiver is not noted as blocked while it has jobs to drop, so it has to be polled again.
         let was_last_cancelled = job.header().cancelled && self.cancelled == 0;
         self.ready.jobs.push(job);
         if self.ready.jobs.len() == 1 {
@@ -98,7 +98,8 @@ impl Completion {
         }
     }
 
-    /// Its stream has no job queued, so slots may stand idle until the receiver brings more.
+    /// Has the receiver woken for any result. With no job of its stream queued, slots may stand
+    /// idle until it brings more.
     #[inline]
     pub(super) fn stop_batching(&mut self, effects: &mut Effects) {
         if let Some((_, Interest::Count(count))) = &mut self.receiver {

@@ -21,6 +21,7 @@ struct Stack {
 }
 
 struct Frame {
+    /// It also keeps the pool's address from being reused, which `is_of` relies on.
     pool: Weak<dyn Any + Send + Sync>,
     ticket: Ticket,
     /// The code is inside `without_slot`.

@@ -8,7 +8,7 @@ use crate::limiter::LevelId;
 use crate::shim::Mutex;
 
 /// A store that is down must not hold up a shutdown. The lease will expire there by itself.
-const LONGEST_FLUSH: Duration = Duration::from_secs(1);
+const MAX_FLUSH_TIME: Duration = Duration::from_secs(1);
 
 /// Dropped by a task once it has told its store all that there is to tell.
 type Drain = oneshot::Sender<()>;
@@ -40,6 +40,6 @@ impl LeaseTasks {
             _ = dropped.await;
         });
         let all = futures_util::future::join_all(flushed);
-        _ = tokio::time::timeout(timeout.min(LONGEST_FLUSH), all).await;
+        _ = tokio::time::timeout(timeout.min(MAX_FLUSH_TIME), all).await;
     }
 }

@@ -84,12 +84,12 @@ impl Measured {
 impl MeasuredLevel {
     fn report(&mut self, stats: &Stats, overdue: usize, now: Instant, reports: &mut Reports) {
         let last = &mut self.report;
-        let has_news = (stats, overdue) != (&last.figures.stats, last.figures.overdue)
+        let has_changed = (stats, overdue) != (&last.figures.stats, last.figures.overdue)
             || !last.waited.is_empty()
             || !last.held.is_empty();
         if self.due.is_none_or(|due| due <= now) {
             self.due = Some(now + REPORT_EVERY);
-        } else if !has_news {
+        } else if !has_changed {
             return;
         }
         (last.version, last.figures.stats, last.figures.overdue) =
@@ -123,7 +123,8 @@ impl Watchdog {
         !self.tasks.is_empty()
     }
 
-    /// Starts one once slots are in use. It ends by itself, but a pool that winds down can't wait.
+    /// Starts a task while slots are in use. It ends by itself some time after none are, but a pool
+    /// that winds down stops it at once.
     pub(super) fn review(&mut self, slots_in_use: bool, winding_down: bool, effects: &mut Effects) {
         if !slots_in_use && winding_down {
             effects.extend(

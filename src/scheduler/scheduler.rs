@@ -37,7 +37,7 @@ pub(crate) struct Options {
     pub(crate) has_codel: bool,
     /// Where jobs from plain threads run.
     pub(crate) home: Option<Runtime>,
-    /// All jobs run at home.
+    /// All jobs run on `home`, wherever they are submitted.
     pub(crate) pinned: bool,
 }
 
@@ -48,6 +48,7 @@ pub(crate) struct Scheduler {
     pub(crate) free_list: FreeList,
     pub(crate) lease_tasks: LeaseTasks,
     needs_time: bool,
+    /// A copy of the state's, so that polling a job takes no lock unless there has been an abort.
     abort_epoch: Arc<AtomicU64>,
     fast_path: Padded<FastPath>,
     state: Padded<Mutex<State>>,
@@ -83,7 +84,7 @@ impl Scheduler {
         scheduler
     }
 
-    /// The root's counts may be stale.
+    /// It leaves the fast path open, so the root's counts may be stale.
     #[inline]
     pub(crate) fn read<R>(&self, read: impl FnOnce(&State) -> R) -> R {
         read(&self.state.0.lock())
@@ -102,12 +103,12 @@ impl Scheduler {
         if let Some(now) = now {
             state.limiter.set_time(now);
         }
-        // Read under the lock: a lease must not outlast its deadline by the wait for that.
+        // The clock is read again, because a lease may have expired during the wait for the lock.
         if state.limiter.holds_leases() {
             state.expire_leases(shim::now(), &mut effects);
         }
         let result = change(&mut state, &mut effects);
-        state.settle(&mut effects);
+        state.finish_update(&mut effects);
         if state.wants_fast_path {
             state.limiter.open_fast_path(&self.fast_path.0);
         }
@@ -118,7 +119,7 @@ impl Scheduler {
         if !effects.is_empty() {
             self.carry_out(&mut effects);
         }
-        // It owns nothing by now, but the compiler can't tell.
+        // It owns nothing by now, and this saves the checks of its destructor.
         mem::forget(effects);
         result
     }
@@ -140,7 +141,7 @@ impl Scheduler {
         location: &'static Location<'static>,
         change: impl FnOnce(&mut State, &mut Effects) -> R,
     ) -> R {
-        // Whatever is left here is dropped after the lock.
+        // Dropping its span calls the subscriber, so a caller that is not used comes back out.
         let mut caller = self.options.track_holders.then(|| caller_at(location));
         self.update(|state, effects| {
             if self.options.track_holders {
@@ -154,6 +155,7 @@ impl Scheduler {
         })
     }
 
+    /// An effect may call `update` again, so the lock must not be held.
     fn carry_out(self: &Arc<Self>, effects: &mut Effects) {
         effects.drain(|effect| {
             if effect.schedules_a_task() {
@@ -181,16 +183,17 @@ impl Scheduler {
 
     fn spawn_watchdog(self: &Arc<Self>, runtime: &Runtime, stop: Signal) {
         let age = self.options.warn_if_held.unwrap_or(Duration::MAX);
-        let (checked, told, id) = (self.clone(), self.clone(), runtime.id());
-        let check = move || checked.update(|state, _| state.limiter.find_overdue(age));
+        let (for_check, for_end, id) = (self.clone(), self.clone(), runtime.id());
+        let check = move || for_check.update(|state, _| state.limiter.find_overdue(age));
         let ended = move |failed: bool| {
-            told.update(|state, _| state.watchdog.iter_mut().for_each(|it| it.ended(id, failed)));
+            for_end
+                .update(|state, _| state.watchdog.iter_mut().for_each(|it| it.ended(id, failed)));
         };
         let task = watch_holders(self.options.name.clone(), stop, check, ended);
         runtime.spawn_named("watchdog", self.name(), task);
     }
 
-    /// Those of the root, or of a subpool with this name, if the pool has metrics.
+    /// The meters of the root, or of a subpool with this name, if the pool has metrics.
     #[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
     pub(crate) fn meters(&self, subpool: Option<&str>) -> Option<Meters> {
         #[cfg(feature = "metrics")]
@@ -284,13 +287,13 @@ impl Scheduler {
         self.update(|state, _| state.limiter.release(ticket, outcome));
     }
 
-    /// Takes a slot without the lock, if it is that simple.
+    /// Takes a slot on the fast path. `None` means that the limiter has to be asked.
     #[inline]
     pub(crate) fn acquire_quickly(&self, request: Request) -> Option<Ticket> {
         request.is_one_root_slot().then(|| self.fast_path.0.acquire())?
     }
 
-    /// Refuses a caller that can neither wait nor queue without the lock, if it is that simple.
+    /// For a caller that can neither wait nor queue: refuses it if the fast path shows a full pool.
     #[inline]
     pub(crate) fn refuses_quickly(&self, request: Request) -> bool {
         request.level == ROOT && self.fast_path.0.refuse_if_full()
@@ -328,7 +331,7 @@ impl Scheduler {
         if header.has_slots {
             self.log_slot_freed(Some(outcome));
         }
-        // Only while it has a result that someone may want.
+        // The job is kept only if someone may want its result.
         let mut awaited = None;
         match header.completion {
             Some(_) => awaited = Some(job),

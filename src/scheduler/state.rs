@@ -25,7 +25,7 @@ use crate::{Stats, SubmitError};
 #[derive(Clone, Copy)]
 pub(crate) struct Admitted {
     pub(crate) request: Request,
-    /// If it had to wait.
+    /// `None` if it did not have to wait.
     pub(crate) waiter: Option<WaiterId>,
     /// Whether it has a slot, and not only queue space.
     pub(crate) has_slot: bool,
@@ -88,6 +88,7 @@ pub(crate) struct State {
     published_epoch: Arc<AtomicU64>,
     /// The root has no handle left.
     abandoned: bool,
+    /// See `watch_tasks`.
     tasks_gone: Option<Signal>,
     measured: Measured,
     pub(super) watchdog: Option<Watchdog>,
@@ -122,7 +123,7 @@ impl State {
 
     /// Does all that follows from a change. It comes last under the lock, every time.
     #[inline(always)]
-    pub(super) fn settle(&mut self, effects: &mut Effects) {
+    pub(super) fn finish_update(&mut self, effects: &mut Effects) {
         self.dispatch(None, effects);
         if self.tasks_gone.is_some() || self.watchdog.is_some() {
             self.review_tasks(effects);
@@ -140,7 +141,7 @@ impl State {
         }
     }
 
-    /// Adds what there is to record, once the state has settled.
+    /// Adds what there is to record. It comes after `finish_update`.
     pub(super) fn report(&mut self, now: Instant, reports: &mut Reports) {
         if self.measured.is_empty() {
             return;
@@ -164,7 +165,7 @@ impl State {
                 Event::Start(mut job, ticket) => {
                     let &Header { set, blocking, .. } = self.leave_queue(&mut job, ticket);
                     job.header_mut().unlogged = true;
-                    self.grant(&mut job);
+                    self.note_slots_granted(&mut job);
                     if taken.is_none() && taker == Some(Taker { set, blocking }) {
                         taken = Some(job);
                     } else {
@@ -172,14 +173,14 @@ impl State {
                     }
                 }
                 Event::Notify(notify) => effects.push(Effect::Notify(notify)),
-                rare => self.act_on(rare, effects),
+                rare => self.act_on_rare_event(rare, effects),
             }
         }
         taken
     }
 
     #[inline(never)]
-    fn act_on(&mut self, event: Event<Job>, effects: &mut Effects) {
+    fn act_on_rare_event(&mut self, event: Event<Job>, effects: &mut Effects) {
         match event {
             Event::Start(..) | Event::Notify(_) => unreachable!("`act_on_events` acts on these"),
             // Its destructor belongs on its runtime, so a worker gets it like any other job.
@@ -225,10 +226,9 @@ impl State {
         job.header()
     }
 
-    /// A job has its slots. A blocking one can't be dropped at will from now on, so nobody waits
-    /// for that.
+    /// A blocking job can't be stopped once it runs, so an abort no longer waits for its drop.
     #[inline]
-    fn grant(&mut self, job: &mut Job) {
+    fn note_slots_granted(&mut self, job: &mut Job) {
         job.header_mut().has_slots = true;
         if job.header().blocking {
             self.limiter.remove_job(job.header().ticket, job.header().epoch);
@@ -258,9 +258,9 @@ impl State {
         }
     }
 
-    /// Comes before a change, which must find nothing left to give out.
+    /// Comes before a change. It dispatches too, because a change expects nothing left to give out.
     #[inline(never)]
-    pub(super) fn expire_leases(&mut self, now: tokio::time::Instant, effects: &mut Effects) {
+    pub(super) fn expire_leases(&mut self, now: Instant, effects: &mut Effects) {
         self.limiter.expire_leases(now);
         self.dispatch(None, effects);
     }

@@ -36,17 +36,18 @@ impl Suspensions {
     pub(super) fn set(
         &mut self,
         (holder, number): Call,
-        now: Option<(Phase, &Waker)>,
+        next: Option<(Phase, &Waker)>,
         effects: &mut Effects,
     ) {
         for phase in [Phase::Pending, Phase::Finishing] {
             effects.extend(self.calls.remove(&(holder, phase, number)).map(Effect::DropWaker));
         }
-        self.calls.extend(now.map(|(phase, waker)| ((holder, phase, number), waker.clone())));
+        self.calls.extend(next.map(|(phase, waker)| ((holder, phase, number), waker.clone())));
     }
 
-    /// Whether a pending call has to leave the slots to one that is finishing. It need not if that
-    /// has not been polled since this one began, as it may never be while this one is awaited.
+    /// Whether the holder must keep its slots for a finishing call, though this call is pending.
+    /// Only one that was polled after this call began counts: another may not be polled again until
+    /// this call ends.
     pub(super) fn must_keep_slots(&self, (holder, number): Call) -> bool {
         self.wakers(holder, Phase::Finishing, number).next().is_some()
     }

@@ -1,4 +1,4 @@
-//! A job's way through the state: accepted, and then ended.
+//! Accepting a job, and finishing it.
 
 use std::mem;
 use std::task::Waker;
@@ -16,7 +16,7 @@ use crate::workers::{Next, SetId, Turn, WorkerId};
 impl State {
     // Accepting jobs.
 
-    /// Where a job goes. Unless that is an error, a job must be accepted next.
+    /// Where a job goes. If that is no error, a job must be accepted next, or a new set would leak.
     #[inline]
     pub(crate) fn place(&mut self, destination: &Destination) -> Result<Placement, Denied> {
         let Destination { runtime, probed, worker } = destination;
@@ -83,7 +83,7 @@ impl State {
     ) {
         job.header_mut().ticket = ticket;
         self.register(&mut job, level, place);
-        self.grant(&mut job);
+        self.note_slots_granted(&mut job);
         match place.worker {
             Some(worker) => self.workers.start_on(worker, job, effects),
             None => self.workers.start(job, effects),
@@ -100,7 +100,7 @@ impl State {
         effects: &mut Effects,
     ) {
         let id = job.header().completion.expect("a stream has a completion");
-        // The stream's own place in line, if it has one, keeps this job from passing the others.
+        // The stream's own place in the wait queue, if it has one, keeps this job from passing the others.
         if self.limiter.check(request, false) == Verdict::Acquire {
             let ticket = self.limiter.acquire(request);
             job.header_mut().unlogged = true;
@@ -177,7 +177,7 @@ impl State {
         if let Some(worker) = header.worker {
             completion.workers.remove(worker, |worker| self.workers.links(worker));
         }
-        // A closure that got no thread is cancelled too, but not in the queue.
+        // A blocking job that got no thread is cancelled too, but was never counted here.
         completion.cancelled -= usize::from(header.cancelled && !header.blocking);
         let Some(job) = job else {
             completion.unfinished -= 1;
@@ -198,7 +198,7 @@ impl State {
         }
     }
 
-    /// What a worker without a job does next. `granted` is a job that is due to it.
+    /// Like `Workers::next`, and notes which worker has the job, so that an abort can wake it.
     #[inline]
     pub(in crate::scheduler) fn next_for(
         &mut self,
@@ -209,7 +209,6 @@ impl State {
         effects: &mut Effects,
     ) -> Next {
         let next = self.workers.next(worker, granted, turn, waker, effects);
-        // An abort has to find the worker.
         if let Next::Run(job) = &next {
             self.limiter.set_worker(job.header().ticket, worker);
             if let Some(id) = job.header().completion {
