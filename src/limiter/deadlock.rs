@@ -99,7 +99,7 @@ impl DeadlockDetector {
     /// Whether any request that blocks a holder at `id` is of a kind that can be refused.
     pub(super) fn can_refuse<J>(&self, tree: &Tree<J>, id: LevelId) -> bool {
         let mut requests = self.by_level.range((id, 0)..=(id, u64::MAX));
-        requests.any(|(_, &key)| !matches!(tree.entries[key].state, State::Returning))
+        requests.any(|(_, &key)| !tree.entries[key].is_returning())
     }
 
     fn end_wait<J>(&mut self, tree: &mut Tree<J>, holder: Key, request: Key) {
@@ -152,17 +152,17 @@ impl DeadlockDetector {
         if tree.paused_levels > 0 && requests.clone().any(is_paused) {
             return None;
         }
-        let returning = |key: &Key| matches!(tree.entries[*key].state, State::Returning);
+        let returning = |key: &Key| tree.entries[*key].is_returning();
         let mut refusable = requests.clone().filter(|key| !returning(key));
         let waits = |request: &Key| matches!(tree.entries[*request].position, Position::Waits(_));
         let best_return = requests
             .filter(returning)
-            .min_by_key(|&key| limits_passed(tree, key))
+            .min_by_key(|&key| limits_exceeded(tree, key))
             .filter(|&key| !waits_for_a_lease(tree, key, id));
         // In order of preference, starting with the newest request that stands in a wait queue.
         (refusable.clone().find(waits))
             // It fits, and is only held up by those ahead of it.
-            .or_else(|| best_return.filter(|&key| limits_passed(tree, key) == 0))
+            .or_else(|| best_return.filter(|&key| limits_exceeded(tree, key) == 0))
             // If none has anything queued, they are streams, whose jobs have given up their slots.
             .or_else(|| {
                 let wants_slots_back = level.queue.heads().any(|key| returning(&key));
@@ -196,9 +196,9 @@ impl DeadlockDetector {
 }
 
 /// The number of levels at which an entry would not fit, even ahead of the line.
-fn limits_passed<J>(tree: &Tree<J>, key: Key) -> usize {
+fn limits_exceeded<J>(tree: &Tree<J>, key: Key) -> usize {
     let Request { level, weight, .. } = tree.entries[key].request;
-    tree.path(level).filter(|(_, level)| !level.fits_ahead_of_the_line(weight)).count()
+    tree.path(level).filter(|(_, level)| !level.fits_ignoring_reserved(weight)).count()
 }
 
 /// Whether forcing returning work up to `top` is of no use: it would stop at a lease that it, or

@@ -136,6 +136,11 @@ impl<J> Entry<J> {
         matches!(self.state, State::Waiting | State::HasSpace)
     }
 
+    #[inline]
+    pub(super) fn is_returning(&self) -> bool {
+        matches!(self.state, State::Returning)
+    }
+
     /// The slots that it has taken at `level`.
     #[inline]
     pub(super) fn slots_at(&self, level: LevelId) -> usize {

@@ -14,7 +14,7 @@ const OPEN: u64 = FREE + 1;
 /// The limiter has no free slot besides these.
 const ALL_LENT: u64 = OPEN << 1;
 const ONE_TAKEN: u64 = ALL_LENT << 1;
-const MOST_LENT: u64 = FREE / 2;
+const MAX_LENT: u64 = FREE / 2;
 
 #[derive(Default)]
 pub(crate) struct FastPath {
@@ -56,7 +56,7 @@ impl FastPath {
     }
 
     pub(super) fn open(&self, free: usize) -> Loan {
-        let lent = MOST_LENT.min(free as u64);
+        let lent = MAX_LENT.min(free as u64);
         let all_lent = if lent == free as u64 { ALL_LENT } else { 0 };
         self.word.store(OPEN | all_lent | lent, Release);
         Loan(lent)

@@ -42,7 +42,7 @@ pub(super) fn find_overdue<J>(tree: &mut Tree<J>, age: Duration) -> (Vec<Hold>, 
     let Some(now) = tree.now.filter(|_| tree.levels[ROOT].stats.running > 0) else {
         return (Vec::new(), None);
     };
-    let (mut news, mut next, keys) = (Vec::new(), age, tree.entries_within(ROOT));
+    let (mut newly_overdue, mut next, keys) = (Vec::new(), age, tree.entries_within(ROOT));
     for &key in &keys {
         let entry = &mut tree.entries[key];
         let Some(hold) = hold_of(entry, ROOT, now).filter(|_| !entry.overdue) else { continue };
@@ -51,7 +51,7 @@ pub(super) fn find_overdue<J>(tree: &mut Tree<J>, age: Duration) -> (Vec<Hold>, 
             continue;
         }
         (entry.overdue, tree.overdue) = (true, tree.overdue + 1);
-        news.extend((!mem::replace(&mut entry.was_overdue, true)).then_some(hold));
+        newly_overdue.extend((!mem::replace(&mut entry.was_overdue, true)).then_some(hold));
     }
-    (news, now.checked_add(next.max(PAUSE_PER_ENTRY * keys.len() as u32)))
+    (newly_overdue, now.checked_add(next.max(PAUSE_PER_ENTRY * keys.len() as u32)))
 }

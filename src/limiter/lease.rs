@@ -103,9 +103,7 @@ impl Leases {
         lease.deadlocked =
             grant.is_some_and(|grant| grant.deadlocked) && lease.last_read.blocked == blocked;
         tree.recall_down_to(id, slots);
-        // The capacity is among the figures that are reported.
-        tree.update_path(id, |_| {});
-        tree.mark_path_dirty(id);
+        tree.note_new_setting(id);
     }
 
     /// Takes `id` out of the index, if it is there.
@@ -147,13 +145,13 @@ pub(super) fn note_refusal<J>(tree: &mut Tree<J>, request: Request) {
 /// The wait queue of the leased level `id` can move no further. Returns whom to notify, if anyone.
 pub(super) fn whom_to_notify<J>(tree: &mut Tree<J>, id: LevelId) -> Option<Arc<Notify>> {
     // This runs for every job, so it looks no further than the head of the queue.
-    let now = measure(tree, id, 1);
+    let usage = measure(tree, id, 1);
     let lease = lease_of(&mut tree.levels[id]);
     let (last, slots) = (lease.last_read, lease.slots);
-    let is_urgent = now.demand > last.demand.max(slots)
-        || now.minimum > last.minimum.max(slots)
-        || now.running.max(slots) != last.running.max(slots)
-        || (now.blocked, now.drained) != (last.blocked, last.drained);
+    let is_urgent = usage.demand > last.demand.max(slots)
+        || usage.minimum > last.minimum.max(slots)
+        || usage.running.max(slots) != last.running.max(slots)
+        || (usage.blocked, usage.drained) != (last.blocked, last.drained);
     (is_urgent && !mem::replace(&mut lease.notified, true)).then(|| lease.notify.clone())
 }
 
@@ -176,27 +174,27 @@ fn measure<J>(tree: &mut Tree<J>, id: LevelId, entries: usize) -> Usage {
     let started = running - level.reserved;
     let (entries, mut total) =
         if tree.is_paused(id) { (0, started) } else { (entries.min(capacity), running) };
-    let mut next = 0;
+    let mut head_slots = 0;
     for key in level.queue.iter(|key| &tree.entries[key].in_wait_queue).take(entries) {
         let entry = &tree.entries[key];
         let slots = level.slots_for(entry.request.weight);
         let jobs = if let State::Stream(jobs) = &entry.state { jobs.len() } else { 1 };
         let at_once = tree.levels[entry.request.level].stats.capacity.max(slots);
         total = total.saturating_add(slots.saturating_mul(jobs).min(at_once));
-        if next == 0 {
-            next = slots;
+        if head_slots == 0 {
+            head_slots = slots;
         }
     }
-    let blocked = if next > 0 && level.blocked == running { running } else { 0 };
+    let blocked = if head_slots > 0 && level.blocked == running { running } else { 0 };
     let drained = tree.is_closed(id) && level.meets(Condition::Idle);
     let reachable = tree.reachable_capacity(id);
 
     let lease = lease_of(&mut tree.levels[id]);
-    lease.note_demand(total.saturating_add(lease.refused), next);
-    let minimum = if blocked > 0 { blocked + next } else { lease.heaviest };
+    lease.note_demand(total.saturating_add(lease.refused), head_slots);
+    let minimum = if blocked > 0 { blocked + head_slots } else { lease.heaviest };
     // Slots that an ancestor has no room for are better used by another process.
     let demand = lease.peak.min(reachable).max(started).max(minimum);
-    let (has_queue, has_refused) = (next > 0, lease.refused > 0);
+    let (has_queue, has_refused) = (head_slots > 0, lease.refused > 0);
     Usage { running, demand, minimum, blocked, can_refuse: false, has_queue, has_refused, drained }
 }
 

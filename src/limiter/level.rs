@@ -60,7 +60,7 @@ pub(crate) struct Level {
     /// It is a subpool whose figures are reported.
     pub(crate) measured: bool,
     /// Its figures may have changed since they were last reported.
-    pub(super) changed: bool,
+    pub(super) needs_report: bool,
     /// The waiters that want queue space.
     pub(super) space_queue: WaitQueue,
     /// The entries that asked at this very level. The root keeps no list.
@@ -108,7 +108,7 @@ impl Level {
             paused: false,
             dirty: false,
             measured: false,
-            changed: false,
+            needs_report: false,
             depth: 0,
             kind,
             flow: None,
@@ -163,14 +163,14 @@ impl Level {
     }
 
     /// Whether `weight` would fit but for those that wait at an ancestor.
-    pub(super) fn fits_ahead_of_the_line(&self, weight: usize) -> bool {
+    pub(super) fn fits_ignoring_reserved(&self, weight: usize) -> bool {
         self.slots_for(weight)
             <= self.usable_slots().saturating_sub(self.stats.running - self.reserved)
     }
 
     /// Whether `weight` needs slots that other processes may be using.
     pub(super) fn lacks_lease_for(&self, weight: usize) -> bool {
-        self.lease.is_some() && !self.fits_ahead_of_the_line(weight)
+        self.lease.is_some() && !self.fits_ignoring_reserved(weight)
     }
 
     #[inline]

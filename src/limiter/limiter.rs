@@ -147,12 +147,12 @@ impl<J> Limiter<J> {
     #[inline]
     pub(crate) fn close_fast_path(&mut self, fast_path: &FastPath) {
         if self.loan.is_some() {
-            self.repay(fast_path);
+            self.reclaim_lent_slots(fast_path);
         }
     }
 
     #[inline(never)]
-    fn repay(&mut self, fast_path: &FastPath) {
+    fn reclaim_lent_slots(&mut self, fast_path: &FastPath) {
         let Some((taken, freed)) = self.loan.take().map(|loan| fast_path.close(loan)) else {
             return;
         };

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 use crate::util::Key;
 
 /// A buffer is never shrunk below this many places.
-const FEWEST_KEPT: usize = 1024;
+const MIN_KEPT_CAPACITY: usize = 1024;
 
 pub(super) enum Place<J> {
     Job(J),
@@ -23,7 +23,7 @@ pub(super) enum Place<J> {
 }
 
 /// What has become of a waiter that joined the queue.
-pub(super) enum Found {
+pub(super) enum WaiterStatus {
     /// It has this many places ahead of it.
     Waiting(usize),
     /// It has been given a slot.
@@ -72,7 +72,7 @@ impl<J> PlainQueue<J> {
         let place = self.places.pop_front()?;
         self.first += 1;
         self.granted += usize::from(matches!(place, Place::Waiter(_)));
-        let worth_keeping = FEWEST_KEPT.max(self.places.len() * 2);
+        let worth_keeping = MIN_KEPT_CAPACITY.max(self.places.len() * 2);
         if self.places.capacity() > worth_keeping * 2 {
             self.places.shrink_to(worth_keeping);
         }
@@ -85,12 +85,12 @@ impl<J> PlainQueue<J> {
     }
 
     #[inline]
-    pub(super) fn find(&self, number: u64) -> Found {
+    pub(super) fn find(&self, number: u64) -> WaiterStatus {
         match number.checked_sub(self.first) {
-            Some(index) if self.is_empty() => Found::Entry(key_for(index as usize)),
-            Some(index) => Found::Waiting(index as usize),
-            None if number < self.revoked_before => Found::Revoked,
-            None => Found::Granted,
+            Some(index) if self.is_empty() => WaiterStatus::Entry(key_for(index as usize)),
+            Some(index) => WaiterStatus::Waiting(index as usize),
+            None if number < self.revoked_before => WaiterStatus::Revoked,
+            None => WaiterStatus::Granted,
         }
     }
 

@@ -38,7 +38,7 @@ pub(super) struct Tree<J> {
     /// The entries that are overdue.
     pub(super) overdue: usize,
     /// The subpools whose figures are to be reported.
-    pub(super) changed: Vec<LevelId>,
+    pub(super) to_report: Vec<LevelId>,
     /// How many levels have their own flag set.
     pub(super) paused_levels: usize,
     pub(super) leased_levels: usize,
@@ -60,7 +60,7 @@ impl<J> Tree<J> {
             now: None,
             codel,
             overdue: 0,
-            changed: Vec::new(),
+            to_report: Vec::new(),
             paused_levels: 0,
             leased_levels: 0,
             reservations: Reservations::new(),
@@ -75,7 +75,7 @@ impl<J> Tree<J> {
         self.leased_levels += usize::from(level.lease.is_some());
         let id = self.levels.insert(Level { parent: Some(parent), depth, ..level });
         self.levels[parent].children.push_back(id, |id| &self.levels[id].in_parent);
-        note_change(&mut self.changed, id, &mut self.levels[id]);
+        mark_for_report(&mut self.to_report, id, &mut self.levels[id]);
         id
     }
 
@@ -95,17 +95,23 @@ impl<J> Tree<J> {
         iter::successors(Some(with_level(from)), move |(_, level)| level.parent.map(with_level))
     }
 
-    /// Changes `from` and its ancestors.
+    /// Changes `from` and its ancestors, and has their figures reported.
     #[inline]
     pub(super) fn update_path(&mut self, from: LevelId, mut change: impl FnMut(&mut Level)) {
         let mut id = from;
         while id != ROOT {
             let level = &mut self.levels[id];
             change(level);
-            note_change(&mut self.changed, id, level);
+            mark_for_report(&mut self.to_report, id, level);
             id = level.parent.unwrap_or(ROOT);
         }
         change(&mut self.levels[ROOT]);
+    }
+
+    /// A setting of `id` has changed: its path is reported again, and looked at.
+    pub(super) fn note_new_setting(&mut self, id: LevelId) {
+        self.update_path(id, |_| {});
+        self.mark_path_dirty(id);
     }
 
     /// `top` and its descendants.
@@ -253,10 +259,10 @@ impl<J> Tree<J> {
             let clear = alone && level.fits(request.weight) && !level.queue.is_ahead_of(rank);
             if !clear || self.is_paused(id) {
                 // It may also be what shows that the level is deadlocked.
-                let may_move =
+                let needs_look =
                     !alone || level.reserved > 0 || level.blocked > 0 || level.lease.is_some();
                 self.join(key, id, false);
-                if may_move {
+                if needs_look {
                     self.mark_dirty(id);
                 }
                 return false;
@@ -301,7 +307,7 @@ impl<J> Tree<J> {
         let (entry, level) = (&mut self.entries[key], &mut self.levels[id]);
         let slots = level.slots_for(entry.request.weight).min(usize::MAX - level.stats.running);
         level.stats.running += slots;
-        note_change(&mut self.changed, id, level);
+        mark_for_report(&mut self.to_report, id, level);
         entry.set_slots_at(id, slots);
         if let Some(lease) = &mut level.lease {
             lease.note_demand(level.stats.running, slots);
@@ -334,7 +340,7 @@ impl<J> Tree<J> {
             let level = &mut self.levels[id];
             if holds {
                 level.stats.running -= self.entries[key].slots_at(id);
-                note_change(&mut self.changed, id, level);
+                mark_for_report(&mut self.to_report, id, level);
             }
             next = level.parent;
             self.mark_dirty(id);
@@ -406,7 +412,7 @@ impl<J> Tree<J> {
         let (fresh, now, slots) = (self.codel.as_ref()?, self.now?, level.slots_for(weight));
         if entry.is_waiter() {
             entry.moved = Some(now);
-            level.codel.get_or_insert_with(|| Box::new(fresh.clone())).line_grew(now);
+            level.codel.get_or_insert_with(|| Box::new(fresh.clone())).waiter_joined(now);
         }
         entry.spared = level.codel.as_mut()?.spares(flow, slots, now);
         Some(())
@@ -434,7 +440,7 @@ impl<J> Tree<J> {
         let level = &mut self.levels[id];
         level.waiters_in_queue -= 1;
         if let (0, Some(codel)) = (level.waiters_in_queue, &mut level.codel) {
-            codel.line_emptied();
+            codel.queue_emptied();
         }
     }
 
@@ -477,7 +483,7 @@ impl<J> Tree<J> {
                 return if granted { Step::Granted(key) } else { Step::Moved(key) };
             }
             Some(_) if self.levels[id].reserved > 0 => {
-                if let Some(key) = self.undo_inversion(id) {
+                if let Some(key) = self.undo_priority_inversion(id) {
                     return Step::Moved(key);
                 }
             }
@@ -546,7 +552,7 @@ impl<J> Tree<J> {
 
     /// Nobody at `id` may be kept waiting by lower work that holds a slot and has not started. If
     /// there is such work, this moves it: back behind them, or else up to their rank.
-    fn undo_inversion(&mut self, id: LevelId) -> Option<Key> {
+    fn undo_priority_inversion(&mut self, id: LevelId) -> Option<Key> {
         let rank = self.levels[id].queue.highest_rank();
         let rank = rank.filter(|&rank| self.reservations.may_have_any_below(rank))?;
         let key = self.lowest_reservation(id).filter(|&key| self.entries[key].rank < rank)?;
@@ -563,8 +569,8 @@ impl<J> Tree<J> {
 }
 
 #[inline]
-fn note_change(changed: &mut Vec<LevelId>, id: LevelId, level: &mut Level) {
-    if level.measured && !mem::replace(&mut level.changed, true) {
-        changed.push(id);
+fn mark_for_report(to_report: &mut Vec<LevelId>, id: LevelId, level: &mut Level) {
+    if level.measured && !mem::replace(&mut level.needs_report, true) {
+        to_report.push(id);
     }
 }

@@ -9,7 +9,7 @@ use super::{Event, Limiter, Verdict};
 use crate::SubmitError;
 use crate::limiter::entry::{EntryId, Position, State};
 use crate::limiter::max_waiting::MaxWaiting;
-use crate::limiter::plain_queue::{Found, Place};
+use crate::limiter::plain_queue::{Place, WaiterStatus};
 use crate::limiter::policy::Adaptive;
 use crate::limiter::request::{LevelId, ROOT, Request, Ticket, WaiterId};
 use crate::util::Key;
@@ -38,7 +38,7 @@ impl<J> Limiter<J> {
     /// After the verdict `Acquire`.
     #[inline]
     pub(crate) fn acquire(&mut self, request: Request) -> Ticket {
-        if self.is_only_counted(request) {
+        if self.needs_no_entry(request) {
             let stats = &mut self.tree.levels[ROOT].stats;
             stats.running += 1;
             stats.accepted += 1;
@@ -62,7 +62,7 @@ impl<J> Limiter<J> {
         let id = self.tree.id_of(key);
         self.space.take(&mut self.tree, request.level);
         self.count_queued(request.level);
-        self.enter(key);
+        self.start_climb(key);
         Some(id)
     }
 
@@ -92,7 +92,7 @@ impl<J> Limiter<J> {
             // caller can be notified.
             self.tree.join_own_level(key);
         } else {
-            self.enter(key);
+            self.start_climb(key);
         }
         Some(key)
     }
@@ -113,7 +113,7 @@ impl<J> Limiter<J> {
     }
 
     #[inline]
-    pub(super) fn is_only_counted(&self, request: Request) -> bool {
+    pub(super) fn needs_no_entry(&self, request: Request) -> bool {
         request.is_one_root_slot() && !self.times_holds
     }
 
@@ -126,7 +126,7 @@ impl<J> Limiter<J> {
     }
 
     #[inline]
-    pub(super) fn enter(&mut self, key: Key) {
+    pub(super) fn start_climb(&mut self, key: Key) {
         if self.tree.climb(key, Some(self.tree.entries[key].request.level)) {
             let event = self.grant(key);
             self.events.extend(event);
@@ -136,29 +136,31 @@ impl<J> Limiter<J> {
     // Waiters.
 
     #[inline]
-    fn find(&self, waiter: WaiterId) -> Found {
+    fn find(&self, waiter: WaiterId) -> WaiterStatus {
         match waiter {
-            WaiterId::Entry(key) => Found::Entry(key),
+            WaiterId::Entry(key) => WaiterStatus::Entry(key),
             WaiterId::Plain(number) => self.tree.plain.find(number),
         }
     }
 
     /// The entry of a waiter, which is made now if it is still in the plain queue.
     pub(crate) fn entry_of_waiter(&mut self, waiter: WaiterId) -> Option<Key> {
-        if let Found::Waiting(_) = self.find(waiter) {
+        if let WaiterStatus::Waiting(_) = self.find(waiter) {
             self.end_plain_queue();
         }
-        if let Found::Entry(key) = self.find(waiter) { Some(key) } else { None }
+        if let WaiterStatus::Entry(key) = self.find(waiter) { Some(key) } else { None }
     }
 
     #[inline]
     pub(crate) fn check_waiter(&self, waiter: WaiterId) -> Verdict {
         match self.find(waiter) {
-            Found::Granted => Verdict::Acquire,
-            Found::Waiting(ahead) if ahead < self.tree.levels[ROOT].space_used => Verdict::Enqueue,
-            Found::Waiting(_) => Verdict::Wait,
-            Found::Revoked => Verdict::Refused(SubmitError::Closed),
-            Found::Entry(key) => match self.tree.entries[key].state {
+            WaiterStatus::Granted => Verdict::Acquire,
+            WaiterStatus::Waiting(ahead) if ahead < self.tree.levels[ROOT].space_used => {
+                Verdict::Enqueue
+            }
+            WaiterStatus::Waiting(_) => Verdict::Wait,
+            WaiterStatus::Revoked => Verdict::Refused(SubmitError::Closed),
+            WaiterStatus::Entry(key) => match self.tree.entries[key].state {
                 State::Granted => Verdict::Acquire,
                 State::HasSpace => Verdict::Enqueue,
                 State::Refused(reason) => Verdict::Refused(reason),
@@ -176,14 +178,16 @@ impl<J> Limiter<J> {
         notify: &Arc<Notify>,
     ) -> Result<Option<Instant>, SubmitError> {
         let key = match self.find(waiter) {
-            Found::Entry(key) => key,
-            Found::Waiting(ahead) => {
+            WaiterStatus::Entry(key) => key,
+            WaiterStatus::Waiting(ahead) => {
                 if let Place::Waiter(unset @ None) = self.tree.plain.at(ahead) {
                     *unset = Some(notify.clone());
                 }
                 return Ok(None);
             }
-            Found::Granted | Found::Revoked => unreachable!("the verdict was to wait"),
+            WaiterStatus::Granted | WaiterStatus::Revoked => {
+                unreachable!("the verdict was to wait")
+            }
         };
         let entry = &mut self.tree.entries[key];
         entry.notify.get_or_insert_with(|| notify.clone());
@@ -195,7 +199,7 @@ impl<J> Limiter<J> {
     /// After the verdict `Acquire`.
     #[inline]
     pub(crate) fn acquire_waiter(&mut self, waiter: WaiterId) -> Ticket {
-        if let Found::Entry(key) = self.find(waiter) {
+        if let WaiterStatus::Entry(key) = self.find(waiter) {
             return self.acquire_entry(key);
         }
         self.tree.plain.forget_grant();
@@ -217,7 +221,7 @@ impl<J> Limiter<J> {
         job: J,
         needs_id: bool,
     ) -> Option<EntryId> {
-        if let (Found::Waiting(ahead), false) = (self.find(waiter), needs_id) {
+        if let (WaiterStatus::Waiting(ahead), false) = (self.find(waiter), needs_id) {
             *self.tree.plain.at(ahead) = Place::Job(job);
             self.tree.levels[ROOT].stats.waiting -= 1;
             self.count_queued(ROOT);
@@ -240,7 +244,7 @@ impl<J> Limiter<J> {
         if let Some(key) = self.entry_of_waiter(waiter) {
             self.withdraw_waiter(key);
             self.remove(key);
-        } else if let Found::Granted = self.find(waiter) {
+        } else if let WaiterStatus::Granted = self.find(waiter) {
             self.tree.plain.forget_grant();
             self.tree.levels[ROOT].stats.running -= 1;
             self.tree.mark_dirty(ROOT);

@@ -10,7 +10,7 @@ use crate::limiter::request::{LevelId, ROOT};
 use crate::limiter::tree::Step;
 
 /// A longer buffer of events is freed once it is empty.
-const EVENTS_KEPT: usize = 256;
+const MAX_KEPT_CAPACITY: usize = 256;
 
 impl<J> Limiter<J> {
     /// Whether `next_event` may have any.
@@ -24,7 +24,7 @@ impl<J> Limiter<J> {
     pub(crate) fn next_event(&mut self) -> Option<Event<J>> {
         loop {
             if let Some(event) = self.events.pop_front() {
-                if self.events.is_empty() && self.events.capacity() > EVENTS_KEPT {
+                if self.events.is_empty() && self.events.capacity() > MAX_KEPT_CAPACITY {
                     self.events = VecDeque::new();
                 }
                 return Some(event);
@@ -89,7 +89,7 @@ impl<J> Limiter<J> {
         let Some(key) = victim(&id) else { return false };
         match self.tree.entries[key].completion {
             // Work that wants its slots back is never refused.
-            _ if matches!(self.tree.entries[key].state, State::Returning) => {
+            _ if self.tree.entries[key].is_returning() => {
                 if self.tree.force(key, id) {
                     let event = self.finish_return(key);
                     self.events.push_back(event);

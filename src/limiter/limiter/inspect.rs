@@ -42,6 +42,6 @@ impl<J> Limiter<J> {
 
     /// A measured subpool whose figures may have changed since it was last returned.
     pub(crate) fn next_changed_level(&mut self) -> Option<LevelId> {
-        self.tree.changed.pop().inspect(|&id| self.tree.levels[id].changed = false)
+        self.tree.to_report.pop().inspect(|&id| self.tree.levels[id].needs_report = false)
     }
 }

@@ -121,8 +121,7 @@ impl<J> Limiter<J> {
     }
 
     fn settings_changed(&mut self, id: LevelId) {
-        self.tree.update_path(id, |_| {});
-        self.tree.mark_path_dirty(id);
+        self.tree.note_new_setting(id);
         self.events.extend(self.tree.levels[id].review_anchor().map(Event::Drop));
     }
 

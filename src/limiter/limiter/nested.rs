@@ -59,7 +59,7 @@ impl<J> Limiter<J> {
             (entry.state, entry.rank) = (State::Returning, Rank::RETURNING);
             let level = entry.request.level;
             self.deadlock.note_return(id.key);
-            self.enter(id.key);
+            self.start_climb(id.key);
             // This may be what completes a deadlock.
             self.tree.mark_path_dirty(level);
         }

@@ -9,7 +9,7 @@ impl<J> Limiter<J> {
     /// Whether `request` can join the plain queue.
     #[inline]
     pub(super) fn is_plain(&self, request: Request) -> bool {
-        self.is_only_counted(request)
+        self.needs_no_entry(request)
             && request.priority == Priority::Normal
             && self.tree.codel.is_none()
             && self.tree.entries.is_empty()

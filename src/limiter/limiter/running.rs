@@ -32,7 +32,7 @@ impl<J> Limiter<J> {
                     );
                 }
                 let mut ticket = Ticket(None);
-                if !self.is_only_counted(request) {
+                if !self.needs_no_entry(request) {
                     let own = self.tree.insert(request, State::Granted);
                     let entry = &mut self.tree.entries[own];
                     (entry.position, entry.clamped, entry.since) =
@@ -56,7 +56,7 @@ impl<J> Limiter<J> {
 
     #[inline]
     pub(super) fn start_running(&mut self, key: Key) -> Ticket {
-        if self.is_only_counted(self.tree.entries[key].request) {
+        if self.needs_no_entry(self.tree.entries[key].request) {
             self.tree.remove(key);
             return Ticket(None);
         }

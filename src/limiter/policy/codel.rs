@@ -29,11 +29,11 @@ impl Codel {
     }
 
     /// A caller began to wait.
-    pub(crate) fn line_grew(&mut self, now: Instant) {
+    pub(crate) fn waiter_joined(&mut self, now: Instant) {
         self.standing_since.get_or_insert(now);
     }
 
-    pub(crate) fn line_emptied(&mut self) {
+    pub(crate) fn queue_emptied(&mut self) {
         self.standing_since = None;
         if self.last_shed.is_none() {
             self.shares = Shares::default();

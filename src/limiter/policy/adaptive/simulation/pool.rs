@@ -155,7 +155,7 @@ impl Simulation<'_> {
         }
         self.line.push_back(self.calls.len());
         self.calls.push(Call { state: State::Waiting, since: self.now, gives_up });
-        self.codel.iter_mut().for_each(|codel| codel.line_grew(self.epoch + self.now));
+        self.codel.iter_mut().for_each(|codel| codel.waiter_joined(self.epoch + self.now));
     }
 
     /// Ends a call with `answer` after `delay`, unless its caller gives up before that.
@@ -215,7 +215,7 @@ impl Simulation<'_> {
             self.in_use += self.shape.weight;
             self.send(call.unwrap());
         }
-        self.codel.iter_mut().filter(|_| self.line.is_empty()).for_each(Codel::line_emptied);
+        self.codel.iter_mut().filter(|_| self.line.is_empty()).for_each(Codel::queue_emptied);
     }
 
     fn release(&mut self, call: usize, completed: bool, feedback: Feedback) {
