@@ -520,7 +520,7 @@ impl<J> Tree<J> {
     pub(super) fn check_codel(
         &mut self,
         key: Key,
-        is_on_trial: bool,
+        in_trial_grace: bool,
     ) -> Result<Option<Instant>, SubmitError> {
         let Entry { position, moved, .. } = self.entries[key];
         let (Position::Waits(id), Some(joined), Some(now)) = (position, moved, self.now) else {
@@ -536,7 +536,7 @@ impl<J> Tree<J> {
             return Ok(joined.checked_add(codel.window()));
         }
         // A line that `adaptive` has made to test a guess is no sign of overload.
-        if is_on_trial {
+        if in_trial_grace {
             codel.restart(now);
         }
         if codel.sheds(joined, now) {

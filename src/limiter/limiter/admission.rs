@@ -191,9 +191,11 @@ impl<J> Limiter<J> {
         };
         let entry = &mut self.tree.entries[key];
         entry.notify.get_or_insert_with(|| notify.clone());
-        let is_on_trial = |(adaptive, now): (&Adaptive, _)| adaptive.is_on_trial(now);
-        self.tree
-            .check_codel(key, self.adaptive.as_deref().zip(self.tree.now).is_some_and(is_on_trial))
+        let in_trial_grace = |(adaptive, now): (&Adaptive, _)| adaptive.in_trial_grace(now);
+        self.tree.check_codel(
+            key,
+            self.adaptive.as_deref().zip(self.tree.now).is_some_and(in_trial_grace),
+        )
     }
 
     /// After the verdict `Acquire`.

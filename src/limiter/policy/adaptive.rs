@@ -77,8 +77,8 @@ impl Adaptive {
     }
 
     /// Whether callers may be waiting only because the search is testing a guess.
-    pub(crate) fn is_on_trial(&self, now: Instant) -> bool {
-        self.search.is_on_trial(now)
+    pub(crate) fn in_trial_grace(&self, now: Instant) -> bool {
+        self.search.in_trial_grace(now)
     }
 
     /// Notes that the backend pushed back on a job of `weight`, and returns the capacity to use from

@@ -54,7 +54,7 @@ impl Codel {
         self.shares.grant(slots);
     }
 
-    /// Forgets how long the line has stood.
+    /// Forgets how long there have been waiters.
     pub(crate) fn restart(&mut self, now: Instant) {
         (self.standing_since, self.last_shed) = (Some(now), None);
     }

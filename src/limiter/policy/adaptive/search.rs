@@ -5,6 +5,9 @@
 //! flat slope sends it up, a steep one down, and it ends up circling the knee. It trusts no
 //! remembered latency that it can't test again, so lasting overload gives it nothing to drift on.
 //!
+//! A pool with slots to spare shows no slope. If its backend looks overloaded all the same, a *trial*
+//! cuts the capacity below the load, and is undone unless the latency falls.
+//!
 //! Latencies and steps are natural logarithms: a step of 0.7 doubles or halves.
 
 #[cfg(test)]
@@ -31,7 +34,7 @@ const RUN_TO_SPEED_UP: u32 = 3;
 /// The step stays this many times larger than the standard error.
 const STEP_PER_ERROR: f64 = 4.0;
 /// Back from a small step the wrong way, the search stays this many times as long as it was away.
-const STAY: u32 = 4;
+const DWELL_FACTOR: u32 = 4;
 
 /// How far latency may rise: in a full pool, before a cut; and in one with slots to spare, before
 /// callers are held back to find out why.
@@ -42,7 +45,7 @@ const TOLERANCE_WITH_ROOM: f64 = 0.7;
 const CUT_PER_EXCESS: f64 = 0.6;
 /// With less than this share of slot time spent on served jobs, a backend is not keeping up.
 const KEEPING_UP: f64 = 0.7;
-/// The longest that a trial excuses the line that it makes.
+/// The longest that a trial keeps CoDel from shedding the waiters that it causes.
 const TRIAL_GRACE: Duration = Duration::from_secs(8);
 
 /// A full pool that starts with holds this long would take too long to measure where it is.
@@ -84,15 +87,15 @@ pub(super) struct Search {
     baseline: f64,
     /// A latency that is known not to be the load's doing. At first none is, because a fixed set of
     /// callers can overload a backend from the start, with no rise to show for it.
-    innocent: f64,
+    benign_latency: f64,
     /// The capacity to return to if the trial under way shows that load was not the trouble.
     before_trial: Option<usize>,
-    /// Until when a line may be the trial's doing.
+    /// Until when waiters may be the trial's doing.
     grace_ends: Option<Instant>,
     /// How long the next window lasts at least.
-    stay: Duration,
-    /// The capacity is still the builder's guess.
-    untouched: bool,
+    dwell: Duration,
+    /// No reading has been taken, and nobody has tuned the capacity.
+    at_first_capacity: bool,
 }
 
 impl Search {
@@ -104,31 +107,31 @@ impl Search {
             step: CLEAR_STEP,
             run: 0,
             baseline: f64::INFINITY,
-            innocent: f64::NEG_INFINITY,
+            benign_latency: f64::NEG_INFINITY,
             before_trial: None,
             grace_ends: None,
-            stay: Duration::ZERO,
-            untouched: true,
+            dwell: Duration::ZERO,
+            at_first_capacity: true,
         }
     }
 
     pub(super) fn restart(&mut self) {
-        *self = Self { untouched: false, ..Self::new(self.range.clone()) };
+        *self = Self { at_first_capacity: false, ..Self::new(self.range.clone()) };
     }
 
-    pub(super) fn is_on_trial(&self, now: Instant) -> bool {
+    pub(super) fn in_trial_grace(&self, now: Instant) -> bool {
         self.grace_ends.is_some_and(|end| now < end)
     }
 
     /// Returns the capacity to try next, if it is time for another. `is_capped` means that pushback
-    /// keeps `capacity` below the last one.
+    /// keeps `capacity` below what the search last asked for.
     pub(super) fn record(
         &mut self,
         sample: &Sample,
         capacity: usize,
         is_capped: bool,
     ) -> Option<usize> {
-        let next = if self.untouched && sample.saturated && sample.hold() > SLOW_START {
+        let next = if self.at_first_capacity && sample.saturated && sample.hold() > SLOW_START {
             self.restart();
             Some(capacity / SLOW_START_DIVISOR)
         } else {
@@ -145,27 +148,27 @@ impl Search {
             if here.reading.saturated {
                 Some(self.follow_slope(here))
             } else {
-                self.watch(here, now)
+                self.look_for_overload(here, now)
             }
         });
-        self.untouched = false;
+        self.at_first_capacity = false;
         self.baseline = self.baseline.min(here.reading.at_most());
-        self.innocent = self.innocent.min(here.reading.at_most());
-        self.window = Window::new(take(&mut self.stay));
+        self.benign_latency = self.benign_latency.min(here.reading.at_most());
+        self.window = Window::new(take(&mut self.dwell));
         next
     }
 
     /// With slots to spare the capacity is not what limits the load, so it stays, unless the backend
-    /// looks overloaded all the same. Then a trial below the present load finds out.
-    fn watch(&mut self, here: Point, now: Instant) -> Option<usize> {
+    /// looks overloaded. Then this starts a trial.
+    fn look_for_overload(&mut self, here: Point, now: Instant) -> Option<usize> {
         let Point { capacity, reading } = here;
         let last = self.last.map(|last| last.reading);
-        // Callers that arrive by themselves would pile up at an overloaded backend, and fill the pool
-        // or give up. Only a fixed crowd can keep it overloaded quietly.
-        let is_crowd = reading.steady && last.is_some_and(|last| last.steady);
+        // Open-loop callers would pile up at an overloaded backend, and fill the pool or give up.
+        // Only a closed loop, a fixed set of callers, can keep it overloaded with slots to spare.
+        let is_closed_loop = reading.steady && last.is_some_and(|last| last.steady);
         let is_failing = reading.useful < KEEPING_UP;
-        let is_slow = reading.at_least() > self.innocent + TOLERANCE_WITH_ROOM;
-        let is_suspect = reading.futile || (is_slow && (is_crowd || is_failing));
+        let is_slow = reading.at_least() > self.benign_latency + TOLERANCE_WITH_ROOM;
+        let is_suspect = reading.futile || (is_slow && (is_closed_loop || is_failing));
         self.step = CLEAR_STEP;
         self.grace_ends = None;
         if is_suspect && reading.load > *self.range.start() {
@@ -175,7 +178,7 @@ impl Search {
             return Some(self.step_from(at_load, Direction::Down));
         }
         if !reading.steady && last.is_some_and(|last| reading.latency <= last.latency) {
-            self.innocent = reading.at_most();
+            self.benign_latency = reading.at_most();
         }
         self.last = Some(here);
         None
@@ -188,7 +191,7 @@ impl Search {
             self.grace_ends = None;
             return None;
         }
-        self.innocent = here.reading.at_most().max(last.reading.at_most());
+        self.benign_latency = here.reading.at_most().max(last.reading.at_most());
         self.last = Some(Point { capacity, ..here });
         Some(capacity)
     }
@@ -217,7 +220,7 @@ impl Search {
     }
 
     /// With next to nothing served there is no slope to follow. Most likely the backend is too slow
-    /// for its callers, but they may also be spending their patience in line: so down, then up.
+    /// for its callers, but they may also be spending their patience as waiters: so down, then up.
     fn sweep(&mut self, here: Point) -> usize {
         let rising = self.last.is_some_and(|it| it.reading.futile && it.capacity < here.capacity);
         self.step_from(here, if rising { Direction::Up } else { Direction::Down })
@@ -244,7 +247,7 @@ impl Search {
         self.run = 0;
         self.step /= 2.0;
         if self.step <= here.min_step() {
-            self.stay = here.reading.length.min(LONG_ENOUGH) * STAY;
+            self.dwell = here.reading.length.min(LONG_ENOUGH) * DWELL_FACTOR;
         }
     }
 

@@ -33,7 +33,7 @@ pub(super) struct Reading {
     pub error: f64,
     /// The share of slot time that went to jobs that were served, not cancelled or failed.
     pub useful: f64,
-    /// Hardly any did.
+    /// `useful` is under `MIN_USEFUL`.
     pub futile: bool,
     /// Someone went without a slot.
     pub saturated: bool,

@@ -19,8 +19,8 @@ fn watch_twice(load: usize, steady: bool, useful: f64) -> (Option<usize>, bool) 
     let (mut search, now) = (Search::new(10..=1000), Instant::now());
     let reading = Reading { steady, useful, ..point(load, 1.0, 0.0).reading };
     let here = Point { capacity: 100, reading };
-    (search.innocent, search.last) = (0.0, Some(here));
-    (search.watch(here, now), search.is_on_trial(now))
+    (search.benign_latency, search.last) = (0.0, Some(here));
+    (search.look_for_overload(here, now), search.in_trial_grace(now))
 }
 
 #[test]
@@ -38,7 +38,7 @@ fn steps_double_on_a_long_run_and_halve_on_a_turn_or_a_cut() {
     });
     assert_eq!(steps, [0.25, 0.25, 0.5, 1.0]);
     search.turn_back(point(100, 0.0, 0.0));
-    assert_eq!((search.step, search.stay), (0.5, Duration::ZERO));
+    assert_eq!((search.step, search.dwell), (0.5, Duration::ZERO));
     search.baseline = 0.0;
     assert_eq!((search.cut_if_slow(point(100, 1.0, 0.0)), search.step), (Some(55), 0.3));
 }
@@ -47,7 +47,7 @@ fn steps_double_on_a_long_run_and_halve_on_a_turn_or_a_cut() {
 fn the_search_stays_after_turning_back_from_a_small_step() {
     let mut search = with_step(0.1);
     search.turn_back(point(100, 0.0, 0.0));
-    assert_eq!(search.stay, Duration::from_secs(4));
+    assert_eq!(search.dwell, Duration::from_secs(4));
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_trial_is_undone_unless_it_lowers_the_latency() {
 }
 
 #[test]
-fn a_slow_pool_with_room_tries_a_crowd_or_a_failing_load_and_excuses_only_the_crowds_line() {
+fn a_slow_pool_with_room_tries_a_closed_loop_or_a_failing_load_and_only_the_first_has_grace() {
     assert_eq!(watch_twice(20, true, 1.0), (Some(13), true));
     assert_eq!(watch_twice(20, false, 0.5), (Some(13), false));
     assert_eq!(watch_twice(20, false, 1.0), (None, false));

@@ -194,7 +194,7 @@ impl Simulation<'_> {
         while let Some(&call) = self.line.front() {
             let Call { since, gives_up, .. } = self.calls[call];
             let is_shed = self.codel.as_mut().is_some_and(|codel| {
-                if self.adaptive.is_on_trial(now) {
+                if self.adaptive.in_trial_grace(now) {
                     codel.restart(now);
                 }
                 codel.sheds(self.epoch + since, now)
