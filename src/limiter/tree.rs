@@ -179,7 +179,7 @@ impl<J> Tree<J> {
     }
 }
 
-/// The entries in it.
+/// Adding, finding and removing entries.
 impl<J> Tree<J> {
     #[inline]
     fn next_serial(&mut self) -> u64 {
@@ -233,7 +233,7 @@ impl<J> Tree<J> {
     }
 }
 
-/// Their way up and down.
+/// Taking and freeing slots, and joining and leaving wait queues.
 impl<J> Tree<J> {
     /// Whether a newcomer can have its slots at every level now.
     #[inline]
@@ -403,21 +403,6 @@ impl<J> Tree<J> {
         }
     }
 
-    /// An entry has joined the wait queue of `id`.
-    fn tell_codel(&mut self, key: Key, id: LevelId) -> Option<()> {
-        let Request { level: home, weight, .. } = self.entries[key].request;
-        let child = self.path(home).find(|(_, child)| child.parent == Some(id));
-        let flow = child.map_or(0, |(id, child)| child.flow.unwrap_or(id.get().into()));
-        let (entry, level) = (&mut self.entries[key], &mut self.levels[id]);
-        let (fresh, now, slots) = (self.codel.as_ref()?, self.now?, level.slots_for(weight));
-        if entry.is_waiter() {
-            entry.moved = Some(now);
-            level.codel.get_or_insert_with(|| Box::new(fresh.clone())).waiter_joined(now);
-        }
-        entry.spared = level.codel.as_mut()?.spares(flow, slots, now);
-        Some(())
-    }
-
     /// Undoes `join`, and returns the level.
     #[inline]
     fn leave(&mut self, key: Key) -> LevelId {
@@ -460,7 +445,10 @@ impl<J> Tree<J> {
             id = level.parent.expect("an entry waits at an ancestor");
         }
     }
+}
 
+/// Serving the wait queues.
+impl<J> Tree<J> {
     /// Serves the deepest level that needs it. The last step of all is to settle the root.
     #[inline]
     pub(super) fn step(&mut self) -> Step {
@@ -506,6 +494,41 @@ impl<J> Tree<J> {
         if level.codel.is_some() { self.newest_if_overloaded(id, rank).or(first) } else { first }
     }
 
+    /// Nobody at `id` may be kept waiting by lower work that holds a slot and has not started. If
+    /// there is such work, this moves it: back behind them, or else up to their rank.
+    fn undo_priority_inversion(&mut self, id: LevelId) -> Option<Key> {
+        let rank = self.levels[id].queue.highest_rank();
+        let rank = rank.filter(|&rank| self.reservations.may_have_any_below(rank))?;
+        let key = self.lowest_reservation(id).filter(|&key| self.entries[key].rank < rank)?;
+        if self.levels[id].keeps_arrival_order() && rank != Rank::RETURNING {
+            let waits_at = self.leave(key);
+            self.entries[key].rank = rank;
+            self.join(key, waits_at, false);
+            self.mark_dirty(waits_at);
+        } else {
+            self.recall(key, id);
+        }
+        Some(key)
+    }
+}
+
+/// Applying CoDel to the wait queues.
+impl<J> Tree<J> {
+    /// An entry has joined the wait queue of `id`.
+    fn tell_codel(&mut self, key: Key, id: LevelId) -> Option<()> {
+        let Request { level: home, weight, .. } = self.entries[key].request;
+        let child = self.path(home).find(|(_, child)| child.parent == Some(id));
+        let flow = child.map_or(0, |(id, child)| child.flow.unwrap_or(id.get().into()));
+        let (entry, level) = (&mut self.entries[key], &mut self.levels[id]);
+        let (fresh, now, slots) = (self.codel.as_ref()?, self.now?, level.slots_for(weight));
+        if entry.is_waiter() {
+            entry.moved = Some(now);
+            level.codel.get_or_insert_with(|| Box::new(fresh.clone())).waiter_joined(now);
+        }
+        entry.spared = level.codel.as_mut()?.spares(flow, slots, now);
+        Some(())
+    }
+
     /// Under overload the turn of a waiter goes to the newest one. Accepted jobs, and waiters that are
     /// spared, keep their turns.
     fn newest_if_overloaded(&mut self, id: LevelId, rank: Rank) -> Option<Key> {
@@ -548,23 +571,6 @@ impl<J> Tree<J> {
     /// Whether CoDel applies to an entry.
     fn may_shed(&self, key: Key) -> bool {
         matches!(self.entries[key], Entry { state: State::Waiting, spared: false, .. })
-    }
-
-    /// Nobody at `id` may be kept waiting by lower work that holds a slot and has not started. If
-    /// there is such work, this moves it: back behind them, or else up to their rank.
-    fn undo_priority_inversion(&mut self, id: LevelId) -> Option<Key> {
-        let rank = self.levels[id].queue.highest_rank();
-        let rank = rank.filter(|&rank| self.reservations.may_have_any_below(rank))?;
-        let key = self.lowest_reservation(id).filter(|&key| self.entries[key].rank < rank)?;
-        if self.levels[id].keeps_arrival_order() && rank != Rank::RETURNING {
-            let waits_at = self.leave(key);
-            self.entries[key].rank = rank;
-            self.join(key, waits_at, false);
-            self.mark_dirty(waits_at);
-        } else {
-            self.recall(key, id);
-        }
-        Some(key)
     }
 }
 
