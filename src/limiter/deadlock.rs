@@ -20,7 +20,7 @@ pub(super) struct DeadlockDetector {
     by_request: BTreeMap<(Key, Key), u64>,
     /// The same pairs, the other way round.
     by_holder: BTreeSet<(Key, Key)>,
-    /// The same pairs under each level at which they block, oldest first.
+    /// The request of each pair, under each level at which it blocks and its number.
     by_level: BTreeMap<(LevelId, u64), Key>,
     /// For a holder and a level: its waits there, and its slots that count in `Level::blocked`.
     blocked: BTreeMap<(Key, LevelId), (usize, usize)>,
@@ -195,7 +195,7 @@ impl DeadlockDetector {
     }
 }
 
-/// The number of levels at which an entry would not fit, even ahead of the line.
+/// The number of levels at which an entry would not fit, even with no reservations.
 fn limits_exceeded<J>(tree: &Tree<J>, key: Key) -> usize {
     let Request { level, weight, .. } = tree.entries[key].request;
     tree.path(level).filter(|(_, level)| !level.fits_ignoring_reserved(weight)).count()

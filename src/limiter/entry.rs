@@ -25,7 +25,7 @@ pub(super) struct Entry<J> {
     pub(super) request: Request,
     pub(super) state: State<J>,
     pub(super) position: Position,
-    /// That of its priority, unless it has inherited a higher one.
+    /// The rank of its priority, unless it has inherited a higher one.
     pub(super) rank: Rank,
     pub(super) in_wait_queue: Links,
     pub(super) in_level: Links,
@@ -46,13 +46,14 @@ pub(super) struct Entry<J> {
     pub(super) caller: Option<Caller>,
     /// It holds its slots, and has done so for too long.
     pub(super) overdue: bool,
+    /// It has been reported as overdue, which happens only once.
     pub(super) was_overdue: bool,
     pub(super) feedback: Feedback,
-    /// It holds its slots for work that has not come yet.
+    /// It holds its slots for work that has not come yet, as a service does after `poll_ready`.
     pub(super) is_idle: bool,
-    /// That of a running job. The limiter only hands it back.
+    /// The worker of a running job. The limiter only stores it for the scheduler.
     pub(super) worker: Option<Key>,
-    /// That of a stream, likewise.
+    /// The completion of a stream, stored likewise.
     pub(super) completion: Option<Key>,
     /// The levels at which its slots are not as many as its weight, and how many they are.
     #[expect(clippy::box_collection, reason = "few entries have any")]

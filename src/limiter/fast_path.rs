@@ -1,7 +1,7 @@
 //! Takes and frees one slot of the root, or refuses for want of one, without the pool's lock.
 //!
-//! While nobody waits, the limiter can lend its free slots to one atomic word. Whoever takes the
-//! lock first takes them back, so the limiter always decides on exact counts.
+//! While nobody waits, the limiter can lend its free slots to one atomic word. Whoever locks to
+//! make a change first takes them back, so the limiter always decides on exact counts.
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -9,11 +9,13 @@ use super::request::Ticket;
 use crate::shim::AtomicU64;
 
 /// The word holds the free slots in its lowest bits, then two flags, then the slots taken so far.
+/// It is 0 while the fast path is closed.
 const FREE: u64 = (1 << 24) - 1;
 const OPEN: u64 = FREE + 1;
 /// The limiter has no free slot besides these.
 const ALL_LENT: u64 = OPEN << 1;
 const ONE_TAKEN: u64 = ALL_LENT << 1;
+/// Leaves room in `FREE` for slots that were taken under the lock and are freed here.
 const MAX_LENT: u64 = FREE / 2;
 
 #[derive(Default)]

@@ -19,7 +19,7 @@ use crate::util::Key;
 /// What a level may use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Grant {
-    /// That of all the processes together.
+    /// The capacity of all the processes together.
     pub(crate) capacity: usize,
     pub(crate) slots: usize,
     /// From then on it has no slot.
@@ -34,11 +34,12 @@ pub(crate) struct Usage {
     pub(crate) running: usize,
     /// The most slots that it had a use for since the last reading.
     pub(crate) demand: usize,
-    /// The most slots that one request wanted in that time. While `blocked`, those and the next's.
+    /// The most slots that one request wanted in that time. If any are `blocked`, it is those plus
+    /// what the head of the wait queue wants.
     pub(crate) minimum: usize,
     /// The slots in use, if the holder of each waits for another.
     pub(crate) blocked: usize,
-    /// One of those waits can be refused, which that of work that wants its slots back can't.
+    /// One of those waits can be refused. A wait to have slots back can't.
     pub(crate) can_refuse: bool,
     /// Work is waiting for a slot now.
     pub(crate) has_queue: bool,
@@ -48,7 +49,7 @@ pub(crate) struct Usage {
     pub(crate) drained: bool,
 }
 
-/// A leased level's own part.
+/// The state of one level's lease.
 #[derive(Default)]
 pub(super) struct Lease {
     pub(super) slots: usize,
@@ -60,8 +61,11 @@ pub(super) struct Lease {
     notify: Arc<Notify>,
     // The rest starts afresh at each reading.
     notified: bool,
+    /// The most slots that there was a use for.
     peak: usize,
+    /// The most slots that one request wanted.
     heaviest: usize,
+    /// The slots that refused callers wanted, in all.
     refused: usize,
 }
 
@@ -100,6 +104,7 @@ impl Leases {
         let (slots, blocked) = (grant.map_or(0, |grant| grant.slots), level.blocked);
         let lease = lease_of(level);
         (lease.slots, lease.deadline) = (slots, grant.map(|grant| grant.deadline));
+        // The grant judges the last reading, which may be out of date.
         lease.deadlocked =
             grant.is_some_and(|grant| grant.deadlocked) && lease.last_read.blocked == blocked;
         tree.recall_down_to(id, slots);

@@ -11,14 +11,15 @@ use super::wait_queue::WaitQueue;
 use crate::Stats;
 use crate::util::{Links, List, Signal};
 
-/// A reference to whatever removes a level when it is dropped.
+/// A strong reference to a level's `owner`, which keeps the level in the tree.
 pub(crate) type Anchor = Arc<dyn Send + Sync>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     /// The root or a subpool.
     Pool,
-    /// A key. While it is `remembered`, a setting other than its first keeps it in the tree.
+    /// A key. If it is `remembered`, it stays in the tree while it is closed or paused, or its
+    /// capacity is not the first.
     Key { first_capacity: usize, remembered: bool },
 }
 
@@ -46,7 +47,7 @@ impl Condition {
 pub(crate) struct Level {
     /// Accepted jobs that have not been dropped, or handed to a blocking thread.
     pub(super) jobs: usize,
-    /// Without the workers' figures.
+    /// The counts of workers are left at 0, for the scheduler to fill in.
     pub(crate) stats: Stats,
     /// The waiters that asked at this very level.
     pub(super) own_waiters: usize,
@@ -65,7 +66,7 @@ pub(crate) struct Level {
     pub(super) space_queue: WaitQueue,
     /// The entries that asked at this very level. The root keeps no list.
     pub(super) entries: List,
-    /// The slots in use whose holders still wait at an ancestor.
+    /// The slots in use whose holders still wait at an ancestor. Those are *reservations*.
     pub(super) reserved: usize,
     /// Keeps `owner` alive while the level has entries, or settings to remember.
     pub(super) anchor: Option<Anchor>,
@@ -162,7 +163,7 @@ impl Level {
         self.lease.as_ref().map_or(self.stats.capacity, |lease| lease.slots)
     }
 
-    /// Whether `weight` would fit but for those that wait at an ancestor.
+    /// Whether `weight` would fit if every reservation were taken back.
     pub(super) fn fits_ignoring_reserved(&self, weight: usize) -> bool {
         self.slots_for(weight)
             <= self.usable_slots().saturating_sub(self.stats.running - self.reserved)

@@ -39,7 +39,7 @@ pub(crate) struct Options {
     pub(crate) adaptive: Option<Adaptive>,
     /// Whether to report [`Event::Waited`] and [`Event::Held`].
     pub(crate) measured: bool,
-    /// Whether it is told of callers.
+    /// Whether requests come with a [`Caller`], for `track_holders`.
     pub(crate) tracked: bool,
 }
 
@@ -87,7 +87,7 @@ pub(crate) struct Limiter<J> {
     events: VecDeque<Event<J>>,
     /// The levels below the root whose signals and deadlocks are checked once nothing can move.
     settled: Vec<LevelId>,
-    /// How many of those are known not to be deadlocked. One that changes is added again.
+    /// How many of the first of those are known not to be deadlocked. One that changes is added again.
     not_deadlocked: usize,
     space: QueueSpace,
     waiters: MaxWaiting,
@@ -163,7 +163,8 @@ impl<J> Limiter<J> {
         stats.running = stats.running.wrapping_add(taken.wrapping_sub(freed) as usize);
     }
 
-    /// Comes last under the lock, if at all. It opens only if a free slot is all that decides.
+    /// Comes last under the lock, if at all. It opens only if a request needs nothing but a free
+    /// slot, and nobody has to hear of one that is freed.
     pub(crate) fn open_fast_path(&mut self, fast_path: &FastPath) {
         let root = &self.tree.levels[ROOT];
         let is_watched = root.is_watched() || !self.tree.plain.is_empty();

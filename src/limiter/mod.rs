@@ -5,6 +5,10 @@
 //!
 //! Limits form a tree of *levels*: the pool at the root, subpools and keys below it. A request
 //! takes its slots at its own level first, and only then joins the wait queue of the parent.
+//!
+//! A *waiter* is a caller that has not been let in, and can still be refused. *Accepted work* has
+//! been let in: it is queued, or it runs. The type `Key` is an index into an arena, here mostly that
+//! of an entry, and has nothing to do with the keys that are levels.
 
 mod deadlock;
 mod entry;

@@ -18,7 +18,7 @@ const MIN_KEPT_CAPACITY: usize = 1024;
 
 pub(super) enum Place<J> {
     Job(J),
-    /// With what wakes it, unless that has been used.
+    /// With its `Notify`, from `keep_waiting` until it is notified.
     Waiter(Option<Arc<Notify>>),
 }
 
@@ -30,6 +30,7 @@ pub(super) enum WaiterStatus {
     Granted,
     /// It was given a slot, but the pool closed before it learnt of that.
     Revoked,
+    /// It is in the tree.
     Entry(Key),
 }
 
@@ -87,6 +88,8 @@ impl<J> PlainQueue<J> {
     #[inline]
     pub(super) fn find(&self, number: u64) -> WaiterStatus {
         match number.checked_sub(self.first) {
+            // The queue has been drained. Nothing joins it until the entries are all gone, this
+            // waiter's too, so `first` has not moved.
             Some(index) if self.is_empty() => WaiterStatus::Entry(key_for(index as usize)),
             Some(index) => WaiterStatus::Waiting(index as usize),
             None if number < self.revoked_before => WaiterStatus::Revoked,

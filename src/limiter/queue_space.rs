@@ -1,7 +1,8 @@
 //! Queue space: the right to have a job accepted before it has a slot.
 //!
 //! A queued job stands in the wait queues like anyone else. The space is shared by the whole tree,
-//! and no key may take the last of it. Space that comes free goes to the key that has least.
+//! and a key may take more only while it has less than is left, or than its own bound if it has one.
+//! Space that comes free goes to the key that has least.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

@@ -35,11 +35,11 @@ pub(super) struct Tree<J> {
     pub(super) now: Option<Instant>,
     /// The state that each level's CoDel starts from.
     pub(super) codel: Option<Codel>,
-    /// The entries that are overdue.
+    /// How many entries are overdue.
     pub(super) overdue: usize,
     /// The subpools whose figures are to be reported.
     pub(super) to_report: Vec<LevelId>,
-    /// How many levels have their own flag set.
+    /// How many levels are paused themselves, not through an ancestor.
     pub(super) paused_levels: usize,
     pub(super) leased_levels: usize,
     reservations: Reservations,
@@ -173,6 +173,7 @@ impl<J> Tree<J> {
         self.mark_dirty(ROOT);
     }
 
+    /// Whether any level needs a look. The root is dirty whenever another level is.
     #[inline]
     pub(super) fn is_dirty(&self) -> bool {
         self.levels[ROOT].dirty
@@ -258,7 +259,8 @@ impl<J> Tree<J> {
             let level = &self.levels[id];
             let clear = alone && level.fits(request.weight) && !level.queue.is_ahead_of(rank);
             if !clear || self.is_paused(id) {
-                // It may also be what shows that the level is deadlocked.
+                // Even a request that waits can take back a reservation, complete a deadlock, or call
+                // for a larger lease.
                 let needs_look =
                     !alone || level.reserved > 0 || level.blocked > 0 || level.lease.is_some();
                 self.join(key, id, false);
@@ -301,7 +303,7 @@ impl<J> Tree<J> {
         self.entries[key].position = Position::Holds;
     }
 
-    /// Returns the parent.
+    /// Gives an entry its slots at `id`, free or not. Returns the parent.
     #[inline]
     fn take_slots(&mut self, key: Key, id: LevelId) -> Option<LevelId> {
         let (entry, level) = (&mut self.entries[key], &mut self.levels[id]);
@@ -356,6 +358,7 @@ impl<J> Tree<J> {
         }
     }
 
+    /// Frees the slots that an entry holds at `id` and above, and puts it at the front of that queue.
     pub(super) fn recall(&mut self, key: Key, id: LevelId) {
         self.give_back_from(key, id);
         self.join(key, id, true);
@@ -494,8 +497,8 @@ impl<J> Tree<J> {
         if level.codel.is_some() { self.newest_if_overloaded(id, rank).or(first) } else { first }
     }
 
-    /// Nobody at `id` may be kept waiting by lower work that holds a slot and has not started. If
-    /// there is such work, this moves it: back behind them, or else up to their rank.
+    /// Nobody at `id` may be kept waiting by a reservation of lower rank. If there is one, it is
+    /// recalled or, where the order of arrival has to be kept, it inherits their rank.
     fn undo_priority_inversion(&mut self, id: LevelId) -> Option<Key> {
         let rank = self.levels[id].queue.highest_rank();
         let rank = rank.filter(|&rank| self.reservations.may_have_any_below(rank))?;
@@ -558,7 +561,7 @@ impl<J> Tree<J> {
         if entry.spared {
             return Ok(joined.checked_add(codel.window()));
         }
-        // A line that `adaptive` has made to test a guess is no sign of overload.
+        // Waiters that a trial of `adaptive` has caused are no sign of overload.
         if in_trial_grace {
             codel.restart(now);
         }

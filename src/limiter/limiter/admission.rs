@@ -69,7 +69,7 @@ impl<J> Limiter<J> {
     /// After the verdict `Wait`. `None` if there is no place for one more waiter.
     #[inline]
     pub(crate) fn wait(&mut self, request: Request, has_job: bool) -> Option<WaiterId> {
-        // Queue space goes by position there, so each waiter has to want some.
+        // The plain queue gives out queue space by position, so each waiter in it has to want some.
         if !self.is_plain(request) || (self.space.exists() && !has_job) {
             return self.wait_in_tree(request, has_job).map(WaiterId::Entry);
         }
@@ -112,6 +112,7 @@ impl<J> Limiter<J> {
         key
     }
 
+    /// Whether the root's count is all the record that `request` needs while it runs.
     #[inline]
     pub(super) fn needs_no_entry(&self, request: Request) -> bool {
         request.is_one_root_slot() && !self.times_holds

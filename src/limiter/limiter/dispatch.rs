@@ -68,6 +68,7 @@ impl<J> Limiter<J> {
             self.notify(key);
         }
         if !self.deadlock.is_empty() && !self.tree.is_dirty() && self.break_deadlock() {
+            // Another pass has to follow, and `mark_dirty` would skip a root that is not watched.
             self.tree.levels[ROOT].dirty = true;
         }
         if !self.tree.is_dirty() {

@@ -10,13 +10,13 @@ use crate::limiter::holders::{self, Hold};
 use crate::limiter::request::{Caller, LevelId, ROOT, Ticket};
 
 impl<J> Limiter<J> {
-    /// Says who makes the request that comes next. Returns the last caller, if it made none.
+    /// Says who makes the request that comes next. Returns the one set before, if no entry took it.
     #[inline]
     pub(crate) fn set_caller(&mut self, caller: Option<Caller>) -> Option<Caller> {
         mem::replace(&mut self.caller, caller)
     }
 
-    /// The caller that was set takes over the slots of `ticket`, and the one before it is set.
+    /// The caller that was set becomes the holder of `ticket`. `set_caller` then returns the old one.
     pub(crate) fn swap_caller(&mut self, ticket: Ticket) {
         if let Some(key) = ticket.0 {
             mem::swap(&mut self.tree.entries[key].caller, &mut self.caller);

@@ -67,7 +67,7 @@ impl<J> Limiter<J> {
         }
     }
 
-    /// Nobody has a handle to resume `id` with, unless it is a key that can be got again.
+    /// The last handle of `id` is gone. Nobody could resume it now, unless it is a remembered key.
     pub(crate) fn resume_unless_remembered(&mut self, id: LevelId) {
         if !matches!(self.tree.levels[id].kind, Kind::Key { remembered: true, .. }) {
             self.resume(id);

@@ -20,6 +20,7 @@ impl<J> Limiter<J> {
         let request = entry.request;
         let (job, ticket) = match &mut entry.state {
             State::Queued(_) => (self.take_queued(key, State::Granted), self.start_running(key)),
+            // The slots pass to the first job, and the stream's entry queues again for the rest.
             State::Stream(jobs) => {
                 let (job, since, caller) = jobs.pop_front().expect("an empty stream has no place");
                 let (has_more, clamped) = (!jobs.is_empty(), entry.clamped.take());
