@@ -190,7 +190,7 @@ impl Workers {
         self.sets[set].run_queue.is_empty()
     }
 
-    /// What a worker without a job does next. `granted` has just got the slots that its last job freed.
+    /// What a worker without a job does next. `granted` has the slots that the worker has just freed.
     #[inline(always)]
     pub(crate) fn next(
         &mut self,

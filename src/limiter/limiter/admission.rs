@@ -10,7 +10,6 @@ use crate::SubmitError;
 use crate::limiter::entry::{EntryId, Position, State};
 use crate::limiter::max_waiting::MaxWaiting;
 use crate::limiter::plain_queue::{Place, WaiterStatus};
-use crate::limiter::policy::Adaptive;
 use crate::limiter::request::{LevelId, ROOT, Request, Ticket, WaiterId};
 use crate::util::Key;
 
@@ -192,11 +191,9 @@ impl<J> Limiter<J> {
         };
         let entry = &mut self.tree.entries[key];
         entry.notify.get_or_insert_with(|| notify.clone());
-        let in_trial_grace = |(adaptive, now): (&Adaptive, _)| adaptive.in_trial_grace(now);
-        self.tree.check_codel(
-            key,
-            self.adaptive.as_deref().zip(self.tree.now).is_some_and(in_trial_grace),
-        )
+        let adaptive = self.adaptive.as_deref().zip(self.tree.now);
+        let in_trial_grace = adaptive.is_some_and(|(adaptive, now)| adaptive.in_trial_grace(now));
+        self.tree.check_codel(key, in_trial_grace)
     }
 
     /// After the verdict `Acquire`.

@@ -100,7 +100,7 @@ impl State {
         effects: &mut Effects,
     ) {
         let id = job.header().completion.expect("a stream has a completion");
-        // The stream's own place in the wait queue, if it has one, keeps this job from passing the others.
+        // If the stream has jobs queued, its entry in the wait queue keeps this one from passing them.
         if self.limiter.check(request, false) == Verdict::Acquire {
             let ticket = self.limiter.acquire(request);
             job.header_mut().unlogged = true;
