@@ -10,6 +10,7 @@ mod leased;
 mod lifecycle;
 mod node;
 mod permit;
+mod run;
 mod sharing;
 mod slot;
 mod submit;
