@@ -106,7 +106,11 @@ impl<A> FnPool<A> {
     fn prepare(&self, arg: A) -> Submit<'_, Invocation<'_, A>> {
         Submit::new(
             &self.pool,
-            Invocation { make_job: &*self.make_job, arg, span: self.pool.span_for_job() },
+            Invocation {
+                make_job: &*self.make_job,
+                arg,
+                span: self.pool.scheduler().span_for_job(),
+            },
         )
     }
 }

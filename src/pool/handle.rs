@@ -159,7 +159,8 @@ impl Pool {
         self.node.refuse(reason)
     }
 
-    /// Refuses a caller that can neither wait nor queue without the lock, if it is that simple.
+    /// For a caller that can neither wait nor queue: refuses it without taking the lock, if the
+    /// fast path shows that the pool is full.
     #[inline]
     pub(super) fn refuse_quickly(&self) -> Result<(), SubmitError> {
         let is_full = self.scheduler().refuses_quickly(self.request);

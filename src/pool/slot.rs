@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::task::coop;
 
 use super::handle::Pool;
-use super::waiter::{Patience, Waiter, at_once};
+use super::waiter::{WaitLimit, Waiter, expect_ready};
 use crate::SubmitError;
 use crate::limiter::Ticket;
 #[cfg(feature = "tower")]
@@ -27,19 +27,19 @@ impl Pool {
         let location = Location::caller();
         let ticket = self.scheduler().acquire_quickly(self.request);
         ticket.map_or_else(
-            || at_once(self.attempt_slot(&mut Waiter::new(location), Patience::None)),
+            || expect_ready(self.attempt_slot(&mut Waiter::new(location), WaitLimit::NoWait)),
             Ok,
         )
     }
 
-    /// Out of line, to keep the way through the fast path short.
+    /// Not `#[inline]`, so that the code of the fast path stays small.
     fn poll_slot(
         &self,
         waiter: &mut Waiter,
         cx: &mut Context<'_>,
         default_wait: Option<Duration>,
     ) -> Poll<Result<Ticket, SubmitError>> {
-        waiter.poll(cx, self, |waiter| self.attempt_slot(waiter, self.patience(default_wait)))
+        waiter.poll(cx, self, |waiter| self.attempt_slot(waiter, self.wait_limit(default_wait)))
     }
 
     #[cfg(feature = "tower")]
@@ -52,9 +52,9 @@ impl Pool {
     fn attempt_slot(
         &self,
         waiter: &mut Waiter,
-        patience: Patience,
+        wait_limit: WaitLimit,
     ) -> Poll<Result<Ticket, SubmitError>> {
-        let answer = waiter.ask(self, None, patience, |state, caller, _| {
+        let answer = waiter.ask(self, None, wait_limit, |state, caller, _| {
             if caller.waiter.is_none() {
                 state.wants_fast_path = self.request.is_one_root_slot();
             }
@@ -102,7 +102,7 @@ impl<P: PoolRef> Slot<P> {
     }
 
     /// Ready once the slot is held, and at once from then on. `default_wait` bounds the wait if the
-    /// pool puts no bound on its time.
+    /// pool has neither `max_wait` nor `codel`.
     #[inline]
     pub(crate) fn poll_acquire(
         &mut self,
@@ -118,7 +118,7 @@ impl<P: PoolRef> Slot<P> {
         Poll::Ready(answer)
     }
 
-    /// Asks for a slot that is not held yet. It is never pending for tokio's cooperative budget.
+    /// Like `poll_acquire`, but ignores tokio's cooperative budget. The slot must not be held yet.
     #[inline]
     pub(crate) fn poll_ticket(
         &mut self,
@@ -133,7 +133,7 @@ impl<P: PoolRef> Slot<P> {
         Poll::Ready(Ok(()))
     }
 
-    /// Takes a slot that is not held yet, if the fast path has one.
+    /// Takes a slot from the fast path, if that has one. The slot must not be held yet.
     #[inline]
     pub(crate) fn take_quickly(&mut self) -> bool {
         let pool = self.pool.pool();
@@ -143,7 +143,8 @@ impl<P: PoolRef> Slot<P> {
         self.ticket.inspect(|_| pool.scheduler().log_slot_taken()).is_some()
     }
 
-    /// Runs a piece of the work that the slot is held for.
+    /// Runs `work` as the holder of the slot, which is how nested calls and `without_slot` find it.
+    /// If `work` unwinds, the slot counts as panicked.
     #[inline]
     pub(crate) fn hold<R>(&mut self, work: impl FnOnce() -> R) -> R {
         let ticket = self.ticket.as_mut().expect("the slot is held");
@@ -181,7 +182,7 @@ impl<P: PoolRef> Slot<P> {
         &self.pool
     }
 
-    /// One for the same pool and caller, which has not asked yet.
+    /// A fresh `Slot` for the same pool and call site.
     #[inline]
     pub(crate) fn another(&self) -> Self
     where
@@ -212,7 +213,8 @@ impl<P: PoolRef> Slot<P> {
         self.ticket.inspect(|_| pool.scheduler().log_slot_taken()).is_some()
     }
 
-    /// An idle slot has no work yet: none is cancelled with it, and `adaptive` does not time it.
+    /// An idle slot has no work yet: dropping it does not count as cancelled, and `adaptive` does
+    /// not time it.
     #[inline]
     pub(crate) fn set_idle(&mut self, is_idle: bool) {
         self.outcome = if is_idle { Outcome::Completed } else { Outcome::Cancelled };
@@ -227,7 +229,7 @@ impl<P: PoolRef> Slot<P> {
         self.adaptive_ticket().is_some()
     }
 
-    /// Tells an adaptive pool how the work went. No other pool asks.
+    /// Tells an adaptive pool how the work went. On any other, `feedback` is not called.
     #[inline]
     pub(crate) fn report(&self, feedback: impl FnOnce() -> Feedback) {
         if let Some(ticket) = self.adaptive_ticket() {

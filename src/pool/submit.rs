@@ -10,10 +10,10 @@ use tokio::task::coop;
 use tokio::time::Instant;
 
 use super::handle::Pool;
-use super::waiter::{Patience, Waiter, at_once};
+use super::waiter::{WaitLimit, Waiter, expect_ready};
 use crate::SubmitError;
 use crate::effect::Effects;
-use crate::job::{AnyOutput, FreeList, Header, InheritedSpan, Job};
+use crate::job::{AnyOutput, FreeList, Header, Job};
 use crate::scheduler::State;
 
 impl Pool {
@@ -74,7 +74,8 @@ impl Pool {
         Submit::new(self, self.job(job)).block()
     }
 
-    /// Spares a caller that won't wait the making of a job that would be refused.
+    /// `refuse_quickly` for a job, so that it isn't boxed only to be refused. The fast path knows
+    /// nothing of queue space.
     #[inline]
     pub(crate) fn refuse_job_quickly(&self) -> Result<(), SubmitError> {
         if self.scheduler().options.has_queue { Ok(()) } else { self.refuse_quickly() }
@@ -93,14 +94,10 @@ impl Pool {
         job.header_mut().blocking = true;
         job
     }
-
-    #[inline]
-    pub(super) fn span_for_job(&self) -> Option<InheritedSpan> {
-        self.scheduler().span_for_job()
-    }
 }
 
-/// Becomes a job if it is accepted. The change runs under the pool's lock, so it only moves data.
+/// Becomes a job if it is accepted. `into_job` runs under the pool's lock, so it must run no
+/// foreign code.
 pub(crate) trait IntoJob {
     fn into_job(self, free: &FreeList) -> Job;
 }
@@ -121,7 +118,7 @@ impl<F: FnMut(&mut State, &mut Header, &mut Effects)> Attach for F {}
 #[inline]
 pub(super) fn unawaited(_: &mut State, _: &mut Header, _: &mut Effects) {}
 
-/// One job's way into the pool.
+/// One submission, from the call until its job is accepted or refused.
 pub(crate) struct Submit<'a, J = Job> {
     pool: &'a Pool,
     /// Still here after a refusal.
@@ -129,7 +126,7 @@ pub(crate) struct Submit<'a, J = Job> {
     waiter: Waiter,
 }
 
-/// An argument is never pinned.
+/// The `J` is never pinned.
 impl<J> Unpin for Submit<'_, J> {}
 
 impl<'a, J: IntoJob> Submit<'a, J> {
@@ -146,10 +143,10 @@ impl<'a, J: IntoJob> Submit<'a, J> {
         mut attach: impl Attach,
     ) -> Poll<Result<(), SubmitError>> {
         let (pool, job) = (self.pool, &mut self.job);
-        let patience = pool.patience(None);
-        // Charged first: once the job is accepted, the caller has to hear of it.
+        let wait_limit = pool.wait_limit(None);
+        // The budget comes first, because a poll in which the job is accepted must not be pending.
         let budget = ready!(coop::poll_proceed(cx));
-        let attempt = |waiter: &mut _| attempt(pool, waiter, job, patience, &mut attach);
+        let attempt = |waiter: &mut _| attempt(pool, waiter, job, wait_limit, &mut attach);
         let answer = ready!(self.waiter.poll(cx, pool, attempt));
         budget.made_progress();
         Poll::Ready(answer)
@@ -158,7 +155,7 @@ impl<'a, J: IntoJob> Submit<'a, J> {
     /// Submits without waiting.
     #[inline]
     pub(crate) fn now(&mut self, attach: impl Attach) -> Result<(), SubmitError> {
-        at_once(attempt(self.pool, &mut self.waiter, &mut self.job, Patience::None, attach))
+        expect_ready(attempt(self.pool, &mut self.waiter, &mut self.job, WaitLimit::NoWait, attach))
     }
 
     fn block(&mut self) -> Result<(), SubmitError> {
@@ -166,11 +163,12 @@ impl<'a, J: IntoJob> Submit<'a, J> {
             static UNPARK: Waker = Arc::new(Unpark(thread::current())).into();
         }
         let (pool, waiter) = (self.pool, &mut self.waiter);
-        // No runtime need be driving timers for this thread, and tokio's clock may stand still.
+        // The real clock, because tokio's may be paused.
         let began = std::time::Instant::now();
         loop {
-            let patience = pool.patience(None);
-            if let Poll::Ready(answer) = attempt(pool, waiter, &mut self.job, patience, unawaited) {
+            let wait_limit = pool.wait_limit(None);
+            if let Poll::Ready(answer) = attempt(pool, waiter, &mut self.job, wait_limit, unawaited)
+            {
                 return answer;
             }
             if pool.max_wait.is_some_and(|max_wait| began.elapsed() >= max_wait) {
@@ -179,9 +177,9 @@ impl<'a, J: IntoJob> Submit<'a, J> {
             if UNPARK.with(|waker| waiter.is_notified(&mut Context::from_waker(waker))) {
                 continue;
             }
-            match waiter.alarm() {
-                Some(alarm) => {
-                    thread::park_timeout(alarm.saturating_duration_since(Instant::now()))
+            match waiter.recheck_at() {
+                Some(recheck_at) => {
+                    thread::park_timeout(recheck_at.saturating_duration_since(Instant::now()))
                 }
                 None => thread::park(),
             }
@@ -189,17 +187,18 @@ impl<'a, J: IntoJob> Submit<'a, J> {
     }
 }
 
+/// Asks once to be admitted, and if so hands the job over under the same lock.
 #[inline]
 fn attempt(
     pool: &Pool,
     waiter: &mut Waiter,
     job: &mut Option<impl IntoJob>,
-    patience: Patience,
+    wait_limit: WaitLimit,
     mut attach: impl Attach,
 ) -> Poll<Result<(), SubmitError>> {
     let scheduler = pool.scheduler();
     let answer = scheduler.with_destination(|destination| {
-        waiter.ask(pool, Some(destination), patience, |state, caller, effects| {
+        waiter.ask(pool, Some(destination), wait_limit, |state, caller, effects| {
             let place = state.place(destination)?;
             let job = job.take().expect("polled after completion");
             let mut job = job.into_job(&scheduler.free_list);

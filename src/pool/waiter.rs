@@ -24,30 +24,30 @@ thread_local! {
     static SPARES: Spares<Pin<Box<Wait>>> = const { Spares::new() };
 }
 
-/// How long a caller is prepared to wait.
+/// How long a caller may wait.
 #[derive(Clone, Copy)]
-pub(super) enum Patience {
-    None,
+pub(super) enum WaitLimit {
+    NoWait,
     UpTo(Duration),
     Unlimited,
 }
 
 impl Pool {
-    /// That of a call that may wait. `default_wait` applies if nothing else bounds its time.
+    /// For a call that can wait. `default_wait` applies if there is neither `max_wait` nor `codel`.
     #[inline]
-    pub(super) fn patience(&self, default_wait: Option<Duration>) -> Patience {
+    pub(super) fn wait_limit(&self, default_wait: Option<Duration>) -> WaitLimit {
         let options = &self.scheduler().options;
         match self.max_wait.or(default_wait.filter(|_| !options.has_codel)) {
-            _ if options.nonblocking => Patience::None,
-            Some(max_wait) => Patience::UpTo(max_wait),
-            None => Patience::Unlimited,
+            _ if options.nonblocking => WaitLimit::NoWait,
+            Some(max_wait) => WaitLimit::UpTo(max_wait),
+            None => WaitLimit::Unlimited,
         }
     }
 }
 
-/// The answer to a caller that has no patience.
+/// Unwraps the answer to an attempt with `NoWait`, which is never pending.
 #[inline]
-pub(super) fn at_once<T>(answer: Poll<T>) -> T {
+pub(super) fn expect_ready<T>(answer: Poll<T>) -> T {
     let Poll::Ready(answer) = answer else { unreachable!("the caller does not wait") };
     answer
 }
@@ -55,19 +55,21 @@ pub(super) fn at_once<T>(answer: Poll<T>) -> T {
 /// A caller's place in line, if it has one. Its owner must call `leave` when it is dropped.
 pub(super) struct Waiter {
     wait: Option<Pin<Box<Wait>>>,
-    /// The user's call.
+    /// Where in the user's code the call was made.
     pub(super) location: &'static Location<'static>,
 }
 
 pin_project! {
+    /// What a caller needs only once it has to wait. Each thread keeps a few for reuse.
     struct Wait {
         id: WaiterId,
         notify: Arc<Notify>,
         #[pin]
         notified: Option<OwnedNotified>,
-        timeout: Option<Instant>,
-        // When to ask again, even if not notified.
-        alarm: Option<Instant>,
+        // When `max_wait` runs out.
+        deadline: Option<Instant>,
+        // When to ask again even if not notified: at the deadline, or sooner for CoDel.
+        recheck_at: Option<Instant>,
         #[pin]
         timer: Option<Sleep>,
     }
@@ -84,7 +86,7 @@ impl Waiter {
         self.wait.is_some()
     }
 
-    /// Calls `attempt`, which calls `ask`, whenever the answer may have changed.
+    /// Calls `attempt` whenever the answer may have changed. `attempt` has to call `ask`.
     #[inline]
     pub(super) fn poll<R>(
         &mut self,
@@ -92,7 +94,8 @@ impl Waiter {
         pool: &Pool,
         mut attempt: impl FnMut(&mut Self) -> Poll<Result<R, SubmitError>>,
     ) -> Poll<Result<R, SubmitError>> {
-        // A job may have taken over the wait since it began, and the limiter has to know.
+        // The future may have moved into a job of this pool since it began to wait. Asking again
+        // marks that job as blocked, for deadlock detection.
         let mut must_ask = self.is_in_line() && holder::any_of(&**pool.scheduler());
         loop {
             if let (false, Some(wait)) = (mem::take(&mut must_ask), &mut self.wait) {
@@ -113,7 +116,7 @@ impl Waiter {
         &mut self,
         pool: &Pool,
         destination: Option<&Destination>,
-        patience: Patience,
+        wait_limit: WaitLimit,
         admit: impl FnOnce(&mut State, Admitted, &mut Effects) -> Result<R, Denied>,
     ) -> Result<Poll<R>, Denied> {
         let (scheduler, request) = (pool.scheduler(), pool.request);
@@ -129,7 +132,7 @@ impl Waiter {
                         Admitted { request, waiter, has_slot: verdict == Verdict::Acquire };
                     admit(state, caller, effects).map(Poll::Ready)
                 }
-                Verdict::Wait => match self.wait(state, pool, destination, patience) {
+                Verdict::Wait => match self.wait(state, pool, destination, wait_limit) {
                     Ok(()) => Ok(Poll::Pending),
                     Err(reason) => Err(reason.into()),
                 },
@@ -162,7 +165,7 @@ impl Waiter {
         state: &mut State,
         pool: &Pool,
         destination: Option<&Destination>,
-        patience: Patience,
+        wait_limit: WaitLimit,
     ) -> Result<(), SubmitError> {
         if destination.is_some_and(|destination| !destination.exists()) {
             return Err(SubmitError::NoRuntime);
@@ -170,14 +173,14 @@ impl Waiter {
         let wait = match &mut self.wait {
             Some(wait) => wait,
             empty => {
-                let timeout = match patience {
-                    Patience::None => return Err(SubmitError::Overload),
-                    Patience::UpTo(Duration::ZERO) => return Err(SubmitError::Timeout),
-                    Patience::UpTo(max_wait) => shim::now().checked_add(max_wait),
-                    Patience::Unlimited => None,
+                let deadline = match wait_limit {
+                    WaitLimit::NoWait => return Err(SubmitError::Overload),
+                    WaitLimit::UpTo(Duration::ZERO) => return Err(SubmitError::Timeout),
+                    WaitLimit::UpTo(max_wait) => shim::now().checked_add(max_wait),
+                    WaitLimit::Unlimited => None,
                 };
                 let id = state.limiter.wait(pool.request, destination.is_some());
-                empty.insert(Wait::new(id.ok_or(SubmitError::Overload)?, timeout))
+                empty.insert(Wait::new(id.ok_or(SubmitError::Overload)?, deadline))
             }
         };
         let wait = wait.as_mut().project();
@@ -186,25 +189,26 @@ impl Waiter {
                 state.limiter.block(held, entry, without_slots);
             }
         });
-        if wait.timeout.is_some_and(|timeout| timeout <= shim::now()) {
+        if wait.deadline.is_some_and(|deadline| deadline <= shim::now()) {
             return Err(SubmitError::Timeout);
         }
-        let review = state.limiter.keep_waiting(*wait.id, wait.notify)?;
-        *wait.alarm = wait.timeout.iter().copied().chain(review).min();
+        let codel_check = state.limiter.keep_waiting(*wait.id, wait.notify)?;
+        *wait.recheck_at = wait.deadline.iter().copied().chain(codel_check).min();
         Ok(())
     }
 
-    /// For a thread that waits without tokio's timers. If not, `cx` is woken when it is.
+    /// Takes the notification, or else has `cx` woken by it. For a blocked thread, which can't use
+    /// `poll` because that needs tokio's timers.
     pub(super) fn is_notified(&mut self, cx: &mut Context<'_>) -> bool {
         self.wait.as_mut().is_none_or(|wait| wait.as_mut().poll_notified(cx).is_ready())
     }
 
-    /// When such a thread has to ask again, even if it is not notified.
-    pub(super) fn alarm(&self) -> Option<Instant> {
-        self.wait.as_ref()?.alarm
+    /// When a blocked thread has to ask again, even if it is not notified.
+    pub(super) fn recheck_at(&self) -> Option<Instant> {
+        self.wait.as_ref()?.recheck_at
     }
 
-    /// Turns the caller away for a reason that the limiter can't know.
+    /// Leaves the line and counts a refusal, for a reason that the limiter can't know.
     #[cold]
     pub(super) fn give_up(&mut self, pool: &Pool, reason: SubmitError) -> SubmitError {
         self.leave(pool);
@@ -229,14 +233,14 @@ impl Waiter {
 
 impl Wait {
     /// A spare may still be notified for its last wait, which only costs one needless `ask`.
-    fn new(id: WaiterId, timeout: Option<Instant>) -> Pin<Box<Self>> {
+    fn new(id: WaiterId, deadline: Option<Instant>) -> Pin<Box<Self>> {
         let spare = SPARES.try_with(Spares::take).ok().flatten();
         let mut wait = spare.unwrap_or_else(|| {
             let notify = Arc::default();
-            Box::pin(Self { id, notify, notified: None, timeout, alarm: None, timer: None })
+            Box::pin(Self { id, notify, notified: None, deadline, recheck_at: None, timer: None })
         });
         let fields = wait.as_mut().project();
-        (*fields.id, *fields.timeout) = (id, timeout);
+        (*fields.id, *fields.deadline) = (id, deadline);
         wait
     }
 
@@ -259,12 +263,13 @@ impl Wait {
             return Poll::Ready(Ok(()));
         }
         let mut this = self.project();
-        let Some(alarm) = *this.alarm else { return Poll::Pending };
-        if this.timer.as_ref().get_ref().as_ref().is_none_or(|timer| timer.deadline() != alarm) {
+        let Some(recheck_at) = *this.recheck_at else { return Poll::Pending };
+        if this.timer.as_ref().get_ref().as_ref().is_none_or(|timer| timer.deadline() != recheck_at)
+        {
             if Runtime::current().is_none() {
                 return Poll::Ready(Err(SubmitError::NoRuntime));
             }
-            this.timer.set(Some(tokio::time::sleep_until(alarm)));
+            this.timer.set(Some(tokio::time::sleep_until(recheck_at)));
         }
         this.timer.as_pin_mut().map_or(Poll::Pending, |timer| timer.poll(cx).map(Ok))
     }
