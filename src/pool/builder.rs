@@ -282,7 +282,7 @@ impl Builder {
             home: self.runtime.map(Runtime::from).or_else(Runtime::current),
         };
         let scheduler = Scheduler::new(options, limiter, workers, panics);
-        let pool = Pool::on(Node::root(scheduler), Request::DEFAULT, self.max_wait);
+        let pool = Pool::from_node(Node::root(scheduler), Request::DEFAULT, self.max_wait);
         pool.log("built", Some(self.capacity));
         Ok(pool)
     }
@@ -323,7 +323,7 @@ impl Builder {
     }
 }
 
-/// A time that the clock can never reach needs no task to wait for it.
+/// `None` for a time so long that it would overflow the clock, and so needs no timer.
 fn reachable(time: Option<Duration>) -> Option<Duration> {
     time.filter(|&time| Instant::now().checked_add(time.saturating_mul(2)).is_some())
 }

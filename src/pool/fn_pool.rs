@@ -52,7 +52,11 @@ impl Pool {
     {
         let function = Arc::new(function);
         let make_job = move |arg, span, free: &FreeList| {
-            Job::new::<_, AnyOutput>(Call::Due { function: function.clone(), arg }, span, free)
+            Job::new::<_, AnyOutput>(
+                LazyCall::NotCalled { function: function.clone(), arg },
+                span,
+                free,
+            )
         };
         FnPool { pool: self.clone(), make_job: Arc::new(make_job) }
     }
@@ -127,6 +131,7 @@ impl<A> fmt::Debug for FnPool<A> {
     }
 }
 
+/// Becomes a job only once it is accepted, so that a refusal can give `arg` back.
 struct Invocation<'a, A> {
     make_job: &'a MakeJob<A>,
     arg: A,
@@ -147,30 +152,31 @@ impl<A> Submit<'_, Invocation<'_, A>> {
 }
 
 pin_project! {
-    /// `async { function(arg).await }`, but smaller: that keeps room for the argument beside the future.
-    #[project = PinnedCall]
-    #[project_replace = OwnedCall]
-    enum Call<F, A, Fut> {
-        Due { function: Arc<F>, arg: A },
+    /// Like `async { function(arg).await }`, but the future takes the space of the argument.
+    #[project = PinnedLazyCall]
+    #[project_replace = OwnedLazyCall]
+    enum LazyCall<F, A, Fut> {
+        NotCalled { function: Arc<F>, arg: A },
         Calling,
-        Made { #[pin] future: Fut },
+        Called { #[pin] future: Fut },
     }
 }
 
-impl<F: Fn(A) -> Fut, A, Fut: Future> Future for Call<F, A, Fut> {
+impl<F: Fn(A) -> Fut, A, Fut: Future> Future for LazyCall<F, A, Fut> {
     type Output = Fut::Output;
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Fut::Output> {
         loop {
-            if let PinnedCall::Made { future } = self.as_mut().project() {
+            if let PinnedLazyCall::Called { future } = self.as_mut().project() {
                 return future.poll(cx);
             }
-            let OwnedCall::Due { function, arg } = self.as_mut().project_replace(Self::Calling)
+            let OwnedLazyCall::NotCalled { function, arg } =
+                self.as_mut().project_replace(Self::Calling)
             else {
                 unreachable!("a job that has panicked is not polled again")
             };
-            self.set(Self::Made { future: function(arg) });
+            self.set(Self::Called { future: function(arg) });
         }
     }
 }

@@ -126,9 +126,9 @@ impl Pool {
         Ok(())
     }
 
-    /// A new handle on `node`, with the priority, weight and `max_wait` given.
+    /// A new handle on `node`. Only the priority and weight of `request` are used.
     #[inline]
-    pub(super) fn on(node: Arc<Node>, request: Request, max_wait: Option<Duration>) -> Self {
+    pub(super) fn from_node(node: Arc<Node>, request: Request, max_wait: Option<Duration>) -> Self {
         node.add_handle();
         Self { request: Request { level: node.level, ..request }, node, max_wait }
     }
@@ -138,10 +138,10 @@ impl Pool {
         &self.node.scheduler
     }
 
-    /// Changes a setting of this pool's level, and logs it as `done`.
+    /// Changes a setting of this pool's level, and logs `message` with `capacity`.
     pub(super) fn configure(
         &self,
-        done: &str,
+        message: &str,
         capacity: Option<usize>,
         change: impl FnOnce(&mut Limiter<Job>, LevelId),
     ) {
@@ -151,7 +151,7 @@ impl Pool {
                 state.review_workers(effects);
             }
         });
-        self.log(done, capacity);
+        self.log(message, capacity);
     }
 
     /// Counts and logs a refusal that the limiter did not decide on.
@@ -167,16 +167,16 @@ impl Pool {
         if is_full { Err(self.node.log_refusal(SubmitError::Overload)) } else { Ok(()) }
     }
 
-    pub(super) fn log(&self, done: &str, capacity: Option<usize>) {
+    pub(super) fn log(&self, message: &str, capacity: Option<usize>) {
         let (pool, subpool) = (self.scheduler().options.name.as_deref(), self.node.name.as_deref());
-        tracing::debug!(pool, subpool, capacity, "{done}");
+        tracing::debug!(pool, subpool, capacity, "{message}");
     }
 }
 
 impl Clone for Pool {
     #[inline]
     fn clone(&self) -> Self {
-        Self::on(self.node.clone(), self.request, self.max_wait)
+        Self::from_node(self.node.clone(), self.request, self.max_wait)
     }
 }
 

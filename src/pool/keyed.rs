@@ -11,8 +11,8 @@ use super::node::Node;
 use crate::limiter::{Kind, Level, Request};
 use crate::shim::Mutex;
 
-/// A table is never shrunk below this many keys.
-const FEWEST_KEPT: usize = 256;
+/// The table of keys is never shrunk below this.
+const MIN_TABLE_CAPACITY: usize = 256;
 
 impl Pool {
     /// A [subpool](Self::subpool) of `per_key` slots for each key: a tenant, a host, an account.
@@ -36,7 +36,7 @@ impl Pool {
     /// If `per_key` is 0, or subpools and keys would be nested more than 256 deep.
     #[track_caller]
     pub fn keyed<K>(&self, per_key: usize) -> Keyed<K> {
-        Keyed::new(self, Limit::Fixed(checked(per_key)))
+        Keyed::new(self, Limit::Fixed(checked_limit(per_key)))
     }
 
     /// Like [`keyed`](Self::keyed), with a limit that depends on the key. `limit` is asked, under no
@@ -58,7 +58,7 @@ impl Pool {
 }
 
 #[track_caller]
-fn checked(limit: usize) -> usize {
+fn checked_limit(limit: usize) -> usize {
     assert!(limit > 0, "the limit per key must be at least 1, not 0");
     limit
 }
@@ -80,7 +80,7 @@ struct Keys<K> {
     request: Request,
     max_wait: Option<Duration>,
     limit: Limit<K>,
-    known: Mutex<HashMap<K, Known>>,
+    table: Mutex<HashMap<K, KeyEntry>>,
 }
 
 enum Limit<K> {
@@ -95,9 +95,9 @@ struct Bounds {
 }
 
 #[derive(Default)]
-struct Known {
+struct KeyEntry {
     node: Weak<Node>,
-    /// Those that the key was last got with.
+    /// Those of the last `get`, so that the next needs the pool's lock only if they differ.
     bounds: Bounds,
 }
 
@@ -106,7 +106,7 @@ impl<K> Keyed<K> {
     fn new(parent: &Pool, limit: Limit<K>) -> Self {
         parent.node.check_depth();
         let (parent, request, max_wait) = (parent.node.clone(), parent.request, parent.max_wait);
-        let keys = Keys { parent, request, max_wait, limit, known: Mutex::default() };
+        let keys = Keys { parent, request, max_wait, limit, table: Mutex::default() };
         Self { keys: Arc::new(keys), bounds: Bounds::default() }
     }
 
@@ -130,7 +130,7 @@ impl<K> Keyed<K> {
 
     /// The number of keys that are remembered.
     pub fn len(&self) -> usize {
-        self.keys.known.lock().len()
+        self.keys.table.lock().len()
     }
 
     /// Whether every key has been forgotten.
@@ -147,13 +147,13 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     /// If the function given to [`Pool::keyed_with`] answers 0.
     #[track_caller]
     pub fn get(&self, key: K) -> Pool {
-        let Keys { parent, limit, known, .. } = &*self.keys;
+        let Keys { parent, limit, table, .. } = &*self.keys;
         let mut limit = if let Limit::Fixed(limit) = limit { Some(*limit) } else { None };
         loop {
-            let mut all = known.lock();
-            // A node that can't be upgraded has no work left, so a fresh one passes no limit.
-            if let Some((known, node)) = all.get_mut(&key).and_then(Known::upgrade) {
-                let has_changed = mem::replace(&mut known.bounds, self.bounds) != self.bounds;
+            let mut all = table.lock();
+            // A node that can't be upgraded has no work left, so replacing it keeps the limit.
+            if let Some((entry, node)) = all.get_mut(&key).and_then(KeyEntry::upgrade) {
+                let has_changed = mem::replace(&mut entry.bounds, self.bounds) != self.bounds;
                 drop(all);
                 if has_changed {
                     let Bounds { waiting, queued } = self.bounds;
@@ -165,11 +165,12 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
             if let Some(limit) = limit {
                 let has_codel = parent.scheduler.options.has_codel;
                 let flow = has_codel.then(|| all.hasher().hash_one(&key));
-                let known = all.entry(key.clone()).or_default();
+                let entry = all.entry(key.clone()).or_default();
                 let node = self.new_node(key, limit, flow);
-                *known = Known { node: Arc::downgrade(&node), bounds: self.bounds };
+                *entry = KeyEntry { node: Arc::downgrade(&node), bounds: self.bounds };
                 return self.keys.handle(node);
             }
+            // The user's function runs unlocked, so the key has to be looked up again.
             drop(all);
             limit = Some(self.limit_of(&key));
         }
@@ -177,7 +178,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
 
     /// The keys that are remembered, in no particular order.
     pub fn keys(&self) -> Vec<K> {
-        self.keys.known.lock().keys().cloned().collect()
+        self.keys.table.lock().keys().cloned().collect()
     }
 
     /// Undoes the tuning, pausing and releasing of `key`, so that it is forgotten once it is idle.
@@ -188,7 +189,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     /// If the function given to [`Pool::keyed_with`] answers 0.
     #[track_caller]
     pub fn forget(&self, key: &K) {
-        let node = self.keys.known.lock().get(key).and_then(|known| known.node.upgrade());
+        let node = self.keys.table.lock().get(key).and_then(|entry| entry.node.upgrade());
         if let Some(node) = node {
             node.reset_key(Some(self.limit_of(key)));
         }
@@ -198,7 +199,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     fn limit_of(&self, key: &K) -> usize {
         match &self.keys.limit {
             Limit::Fixed(limit) => *limit,
-            Limit::ByKey(ask) => checked(ask(key)),
+            Limit::ByKey(limit) => checked_limit(limit(key)),
         }
     }
 
@@ -212,7 +213,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     }
 }
 
-impl Known {
+impl KeyEntry {
     fn upgrade(&mut self) -> Option<(&mut Self, Arc<Node>)> {
         self.node.upgrade().map(|node| (self, node))
     }
@@ -220,21 +221,22 @@ impl Known {
 
 impl<K> Keys<K> {
     fn handle(&self, node: Arc<Node>) -> Pool {
-        Pool::on(node, self.request, self.max_wait)
+        Pool::from_node(node, self.request, self.max_wait)
     }
 }
 
 impl<K: Hash + Eq> Keys<K> {
-    /// A node of `key` has been dropped.
+    /// Called when a node of `key` has been dropped.
     fn remove(&self, key: &K) {
-        let mut all = self.known.lock();
+        let mut all = self.table.lock();
         let mut removed = all.remove_entry(key);
         // The key may have been given a new node in the meantime.
-        all.extend(removed.take_if(|(_, known)| known.node.strong_count() > 0));
-        let worth_keeping = FEWEST_KEPT.max(all.len() * 2);
+        all.extend(removed.take_if(|(_, entry)| entry.node.strong_count() > 0));
+        let worth_keeping = MIN_TABLE_CAPACITY.max(all.len() * 2);
         if all.capacity() > worth_keeping * 4 {
             all.shrink_to(worth_keeping);
         }
+        // The key's destructor is foreign code.
         drop(all);
         drop(removed);
     }
@@ -242,8 +244,8 @@ impl<K: Hash + Eq> Keys<K> {
 
 impl<K> Drop for Keys<K> {
     fn drop(&mut self) {
-        let all = mem::take(&mut *self.known.lock());
-        all.values().filter_map(|known| known.node.upgrade()).for_each(|node| node.reset_key(None));
+        let all = mem::take(&mut *self.table.lock());
+        all.values().filter_map(|entry| entry.node.upgrade()).for_each(|node| node.reset_key(None));
     }
 }
 

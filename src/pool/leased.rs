@@ -12,8 +12,8 @@ use crate::limiter::{Grant, Level, LevelId, Limiter, Usage};
 use crate::scheduler::{Drains, Scheduler};
 use crate::shim;
 
-/// It does not keep the subpool alive. Dropping it closes the subpool for good, which would
-/// otherwise keep its callers and queued jobs waiting for ever.
+/// Does not keep the subpool alive. Dropping it closes the subpool for good, since with no lease
+/// its callers and queued jobs would wait for ever.
 pub(crate) struct LeasedLevel {
     pub(crate) scheduler: Arc<Scheduler>,
     /// Notified when the usage has to be read, and when the subpool is gone.
@@ -34,7 +34,7 @@ impl LeasedLevel {
         let path = iter::successors(Some(&node), |node| node.parent.as_ref());
         let drains = scheduler.lease_tasks.add(path.map(|node| node.level).collect());
         let level = Self { scheduler, notify, drains, node: Arc::downgrade(&node) };
-        (Pool::on(node, parent.request, parent.max_wait), level)
+        (Pool::from_node(node, parent.request, parent.max_wait), level)
     }
 
     /// `None` once the subpool has no handle and no work left.

@@ -179,7 +179,7 @@ impl Pool {
     }
 
     fn wait_for(&self, signal: Option<Signal>) -> impl Future<Output = ()> + use<> {
-        // The level holds the signal.
+        // The signal is stored in the level, which must outlive the wait.
         let node = self.node.clone();
         async move {
             if let Some(signal) = signal {

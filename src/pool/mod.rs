@@ -5,6 +5,7 @@ mod feedback;
 mod fn_pool;
 mod handle;
 mod keyed;
+// Always compiled, so that the limiter's leases don't count as dead code without the feature.
 #[cfg_attr(not(feature = "redis"), expect(dead_code))]
 mod leased;
 mod lifecycle;

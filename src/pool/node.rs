@@ -9,18 +9,19 @@ use crate::scheduler::Scheduler;
 use crate::shim::{AtomicBool, AtomicUsize};
 
 /// Each call walks from its level to the root, and dropping a level may drop every ancestor.
-const MOST_DEPTH: u16 = 256;
+const MAX_DEPTH: u16 = 256;
 
 type OnDrop = Box<dyn FnOnce() + Send + Sync>;
 
 pub(super) struct Node {
     pub(super) scheduler: Arc<Scheduler>,
     pub(super) level: LevelId,
-    /// That of the nearest subpool that has one.
+    /// The name of this subpool, or else of the nearest subpool above it that has one.
     pub(super) name: Option<Arc<str>>,
     depth: u16,
-    /// How many of its references are `Pool`s, which alone can resume it.
+    /// How many of its references are `Pool`s. Nothing else can resume it, so the last one does.
     handles: AtomicUsize,
+    /// Spares the last handle the lock, if the level was never paused.
     ever_paused: AtomicBool,
     on_drop: Option<OnDrop>,
     pub(super) parent: Option<Arc<Node>>,
@@ -31,13 +32,13 @@ impl Node {
         Arc::new(Self::new(scheduler, ROOT))
     }
 
-    /// Panics unless it may have children.
+    /// Panics if a child would be nested too deep.
     #[track_caller]
     pub(super) fn check_depth(&self) {
-        assert!(self.depth < MOST_DEPTH, "subpools and keys nest at most {MOST_DEPTH} deep");
+        assert!(self.depth < MAX_DEPTH, "subpools and keys nest at most {MAX_DEPTH} deep");
     }
 
-    /// Adds `level` below this one. It has series of its own if it has a `name`.
+    /// Adds `level` below this one. It has metrics of its own if it has a `name`.
     pub(super) fn child(
         self: &Arc<Self>,
         mut level: Level,

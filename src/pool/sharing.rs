@@ -49,7 +49,7 @@ impl Pool {
         assert!(capacity > 0, "the limit of a subpool must be at least 1, not 0");
         self.node.check_depth();
         let node = self.node.child(Level::new(capacity, Kind::Pool), name, None);
-        Self::on(node, self.request, self.max_wait)
+        Self::from_node(node, self.request, self.max_wait)
     }
 
     /// The same pool, further up or down the line.

@@ -63,7 +63,7 @@ impl<F: Future<Output = T>, T> Future for WithoutSlot<F, T> {
         let mut this = self.project();
         if let Some(future) = this.future.as_mut().as_pin_mut() {
             let poll = holder::suspend(|| future.poll(cx));
-            // Inside another such call, the slots are that one's to give up.
+            // If this is inside another `without_slot`, the outer one gives up the slots.
             if poll.is_pending() && !holder::is_suspended() {
                 *this.suspension = this.suspension.take().or_else(Suspension::open);
                 this.suspension.iter().for_each(|suspension| suspension.give_up_slots(cx));
