@@ -34,7 +34,7 @@ pub struct Stats {
 
 /// How accepted work ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// A whole word, because it is read back as one just after it is written.
+// Word-sized for speed: it is read back as a whole word just after it is written.
 #[repr(usize)]
 pub(crate) enum Outcome {
     Completed,

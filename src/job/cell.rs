@@ -19,24 +19,25 @@ pub(crate) struct Header {
     pub(crate) epoch: u64,
     /// Its position in its group or stream.
     pub(crate) index: usize,
-    /// Once it has left the queue.
+    /// Set when it starts, or is cancelled in the queue.
     pub(crate) ticket: Ticket,
     /// The worker set of its runtime.
     pub(crate) set: Option<Key>,
     pub(crate) worker: Option<Key>,
-    /// Its worker covers the set's backlog until this job suspends.
+    /// Its worker is counted on to go back to the set's backlog, so if this job suspends, another
+    /// worker has to be notified.
     pub(crate) covers: bool,
-    /// Its worker is to find out whether it is quick.
+    /// Its worker is to time it, to learn whether it is quick.
     pub(crate) timed: bool,
     /// Where its result goes, if anyone awaits it.
     pub(crate) completion: Option<Key>,
     /// It ends in its first poll, which belongs on a blocking thread.
     pub(crate) blocking: bool,
-    /// It was not cancelled in the queue.
+    /// It has been granted its slots, which a job that is cancelled in the queue never is.
     pub(crate) has_slots: bool,
-    /// The taking of its slots has yet to be logged.
+    /// "slot taken" has yet to be logged, which can't be done under the lock.
     pub(crate) unlogged: bool,
-    /// It is only to be dropped.
+    /// Its worker is to drop it without polling it.
     pub(crate) cancelled: bool,
     /// It has ended with a panic, by an abort, or with an output that is judged a failure.
     pub(crate) failed: bool,
@@ -45,7 +46,7 @@ pub(crate) struct Header {
 pin_project! {
     pub(super) struct Cell<T: ?Sized> {
         header: Header,
-        // While it has a worker.
+        // Kept here between polls.
         waker: Option<JobWaker>,
         #[pin]
         task: T,

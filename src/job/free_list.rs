@@ -10,10 +10,11 @@ use std::mem;
 use super::cell::BoxedCell;
 use crate::shim::{Mutex, thread_local};
 
-const MOST_TYPES: usize = 16;
-/// These are for each type of job.
+const MAX_TYPES: usize = 16;
+
+// The limits for each type of job.
 const BATCH_BYTES: usize = 16 * 1024;
-const MOST_IN_BATCH: usize = 64;
+const MAX_BATCH_LEN: usize = 64;
 const BATCHES_PER_THREAD: usize = 2;
 const BATCHES_PER_POOL: usize = 32;
 
@@ -26,20 +27,20 @@ pub(crate) struct FreeList(Mutex<ByType>);
 
 impl FreeList {
     #[inline]
-    pub(super) fn take(&self, kind: TypeId) -> Option<BoxedCell> {
-        with_local(kind, |local| local.boxes.pop().or_else(|| self.refill(local))).flatten()
+    pub(super) fn take(&self, task_type: TypeId) -> Option<BoxedCell> {
+        with_local(task_type, |local| local.boxes.pop().or_else(|| self.refill(local))).flatten()
     }
 
     #[inline(never)]
     fn refill(&self, local: &mut Stack) -> Option<BoxedCell> {
         let mut all = self.0.lock();
-        let shared = all.of(local.kind);
+        let shared = all.stack_for(local.task_type);
         let rest = shared.boxes.len().saturating_sub(shared.batch);
         local.boxes.extend(shared.boxes.drain(rest..));
         local.boxes.pop()
     }
 
-    /// `empty` holds no future or result.
+    /// `empty` must hold no future or result.
     #[inline]
     pub(super) fn put(&self, empty: BoxedCell) {
         with_local(empty.task_type(), |local| {
@@ -52,34 +53,34 @@ impl FreeList {
 
     #[inline(never)]
     fn overflow(&self, local: &mut Stack, bytes: usize) {
-        local.batch = (BATCH_BYTES / bytes).clamp(1, MOST_IN_BATCH);
+        local.batch = (BATCH_BYTES / bytes).clamp(1, MAX_BATCH_LEN);
         let batch = local.boxes.drain(..local.batch.min(local.boxes.len()));
         let mut all = self.0.lock();
-        let shared = all.of(local.kind);
+        let shared = all.stack_for(local.task_type);
         shared.batch = local.batch;
         if shared.boxes.len() < BATCHES_PER_POOL * shared.batch {
             shared.boxes.extend(batch);
         }
     }
 
-    /// Frees the pool's own list and this thread's, when the pool has less to do than it had.
+    /// Frees the boxes in the pool's list and in this thread's.
     pub(crate) fn clear(&self) {
         let _shared = mem::take(&mut *self.0.lock());
         _ = LOCAL.try_with(RefCell::take);
     }
 }
 
-/// `None` while the thread ends.
+/// `None` if the thread's locals have been destroyed.
 #[inline]
-fn with_local<R>(kind: TypeId, use_stack: impl FnOnce(&mut Stack) -> R) -> Option<R> {
-    LOCAL.try_with(|local| use_stack(local.borrow_mut().of(kind))).ok()
+fn with_local<R>(task_type: TypeId, use_stack: impl FnOnce(&mut Stack) -> R) -> Option<R> {
+    LOCAL.try_with(|local| use_stack(local.borrow_mut().stack_for(task_type))).ok()
 }
 
 #[derive(Default)]
 struct ByType(Vec<Stack>);
 
 struct Stack {
-    kind: TypeId,
+    task_type: TypeId,
     boxes: Vec<BoxedCell>,
     /// How many boxes move at a time. 0 until their size is known.
     batch: usize,
@@ -87,18 +88,18 @@ struct Stack {
 
 impl ByType {
     #[inline]
-    fn of(&mut self, kind: TypeId) -> &mut Stack {
-        let known = self.0.iter().position(|stack| stack.kind == kind);
-        let index = known.unwrap_or_else(|| self.add(kind));
+    fn stack_for(&mut self, task_type: TypeId) -> &mut Stack {
+        let known = self.0.iter().position(|stack| stack.task_type == task_type);
+        let index = known.unwrap_or_else(|| self.add(task_type));
         &mut self.0[index]
     }
 
     #[cold]
-    fn add(&mut self, kind: TypeId) -> usize {
-        if self.0.len() == MOST_TYPES {
+    fn add(&mut self, task_type: TypeId) -> usize {
+        if self.0.len() == MAX_TYPES {
             self.0.remove(0);
         }
-        self.0.push(Stack { kind, boxes: Vec::new(), batch: 0 });
+        self.0.push(Stack { task_type, boxes: Vec::new(), batch: 0 });
         self.0.len() - 1
     }
 }

@@ -1,4 +1,4 @@
-//! A job, from its making until its result is taken.
+//! The owning pointer to a job, from when it is boxed until its result is taken.
 
 use std::any::TypeId;
 use std::pin::Pin;
@@ -12,7 +12,8 @@ use super::task::{Ending, Judge, Stage, Task};
 use super::waker::JobWaker;
 use crate::stats::Outcome;
 
-/// Such a future is boxed at once, because a debug build copies it on the stack for each wrapper.
+/// Whether `F` is so large that it must be boxed before it is wrapped: a debug build copies it on
+/// the stack for each wrapper.
 pub(crate) const fn needs_own_box<F>() -> bool {
     size_of::<F>() > 8 * 1024
 }
@@ -20,7 +21,7 @@ pub(crate) const fn needs_own_box<F>() -> bool {
 pub(crate) struct Job(BoxedCell);
 
 impl Job {
-    /// Runs no foreign code.
+    /// Runs no foreign code, so it may be called under the pool's lock.
     #[inline(always)]
     pub(crate) fn new<F, J>(future: F, span: Option<InheritedSpan>, free: &FreeList) -> Self
     where
@@ -84,7 +85,7 @@ impl Job {
     /// Once this is ready, what the job captured has been dropped.
     #[inline]
     pub(crate) fn poll(&mut self, cx: &mut Context<'_>, sink: &PanicSink) -> Poll<Outcome> {
-        self.task().poll(cx, sink).map(|ending| self.note(ending))
+        self.task().poll(cx, sink).map(|ending| self.record_ending(ending))
     }
 
     /// Ends the job without polling its future again.
@@ -92,11 +93,11 @@ impl Job {
     pub(crate) fn cancel(&mut self, sink: &PanicSink) -> Outcome {
         let ending = self.task().cancel(sink);
         *self.waker() = None;
-        self.note(ending)
+        self.record_ending(ending)
     }
 
     #[inline]
-    fn note(&mut self, (outcome, failed): Ending) -> Outcome {
+    fn record_ending(&mut self, (outcome, failed): Ending) -> Outcome {
         self.header_mut().failed = failed;
         outcome
     }

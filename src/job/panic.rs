@@ -14,13 +14,13 @@ pub(crate) enum Failure {
     Panicked(Box<Panic>),
 }
 
-/// Whatever panicked is only ever dropped afterwards, so broken invariants are not seen.
+/// Unwind safety holds because whatever panicked is only ever dropped afterwards.
 #[inline]
 pub(crate) fn catch<R>(foreign: impl FnOnce() -> R) -> Result<R, Payload> {
     catch_unwind(AssertUnwindSafe(foreign))
 }
 
-/// The last stop for a panic. Nothing unwinds out of it.
+/// The pool's panic handler, wrapped so that nothing unwinds out of it.
 #[derive(Clone)]
 pub(crate) struct PanicSink(PanicHandler);
 
@@ -33,7 +33,7 @@ impl PanicSink {
         }))
     }
 
-    /// Runs foreign code whose panic belongs to no job's result.
+    /// Runs foreign code, and passes its panic, if any, to the handler.
     #[inline]
     pub(crate) fn contain<R>(&self, foreign: impl FnOnce() -> R) -> Option<R> {
         catch(foreign).map_err(|payload| self.handle(payload)).ok()

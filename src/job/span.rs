@@ -17,10 +17,10 @@ use tracing::{Instrument, Span};
 use crate::shim::thread_local;
 
 /// The most jobs in a row whose spans can be children of one another.
-const MOST_GENERATIONS: u32 = 32;
+const MAX_GENERATIONS: u32 = 32;
 
 thread_local! {
-    /// That of the job that this thread is polling.
+    /// The ancestry of the job that this thread is polling.
     static ANCESTRY: RefCell<Ancestry> = const { RefCell::new(Ancestry::NONE) };
 }
 
@@ -30,10 +30,12 @@ pub(crate) fn current_span() -> Option<Span> {
     (LevelFilter::current() != LevelFilter::OFF).then(Span::current).filter(|span| !span.is_none())
 }
 
+/// A job's place in a chain of jobs, each of which was submitted by the one before.
 struct Ancestry {
     /// 1 for a job that was submitted from outside any job.
     generation: u32,
-    /// The span of the second generation. The first goes without, which spares most jobs a clone.
+    /// The span that a chain is cut back to. It is set from the second generation on, so that most
+    /// jobs need not clone a span.
     origin: Option<Span>,
 }
 
@@ -65,7 +67,7 @@ impl InheritedSpan {
         let (span, generation, origin) = match parent.unwrap_or((0, None)) {
             (0, _) => (span, 1, None),
             (_, None) => (span.clone(), 2, Some(span)),
-            (MOST_GENERATIONS.., Some(origin)) => (origin.clone(), 2, Some(origin)),
+            (MAX_GENERATIONS.., Some(origin)) => (origin.clone(), 2, Some(origin)),
             (generation, origin) => (span, generation + 1, origin),
         };
         Self { span, ancestry: Ancestry { generation, origin } }

@@ -11,7 +11,7 @@ use pin_project_lite::pin_project;
 use super::panic::{Failure, PanicSink, catch};
 use crate::stats::Outcome;
 
-/// Says whether a job's output is a failure.
+/// Says whether a job's output is a failure, which makes `try_for_each` abort its other jobs.
 pub(crate) trait Judge<T>: Send + 'static {
     fn is_failure(output: &T) -> bool;
 }
@@ -48,7 +48,7 @@ pub(super) trait Task: Any + Send {
     /// Drops the future without polling it again.
     fn cancel(self: Pin<&mut Self>, sink: &PanicSink) -> Ending;
 
-    /// Moves the result into `target`, an `Option` of this task's type of result.
+    /// Moves the result into `target`, an `Option<Result<Output, Failure>>`.
     fn take_result(self: Pin<&mut Self>, target: &mut dyn Any);
 
     /// Drops the result, if it is still there.
@@ -102,7 +102,8 @@ where
 {
     fn refill(mut self: Pin<&mut Self>, source: &mut dyn Any) {
         let source: &mut Self = source.downcast_mut().expect("a box is reused for its own type");
-        // With nothing to drop, the compiler can copy the future straight into place.
+        // Always true. It shows the compiler that there is nothing to drop, so that the future is
+        // copied straight into place.
         if let Self::Empty = &*self {
             self.set(mem::replace(source, Self::Empty));
         }

@@ -30,7 +30,8 @@ impl JobWaker {
         waker_ref(&self.0)
     }
 
-    /// Its job has ended. Returns it for the worker's next job, unless a clone is left somewhere.
+    /// Called when its job has ended. Returns it for the worker's next job, or switches it off if a
+    /// clone is left somewhere.
     #[inline]
     pub(crate) fn reuse(self) -> Option<Self> {
         if Arc::strong_count(&self.0) == 1 {

@@ -10,26 +10,32 @@ use std::ops::{Index, IndexMut};
 use std::{array, iter};
 
 const PAGE_LEN: usize = u64::BITS as usize;
-/// So that an everyday load allocates nothing.
+/// The first pages are kept when they empty, so that a light load allocates nothing.
 const PAGES_NEVER_FREED: usize = 2;
 
-/// Names a value in an [`Arena`] until it is removed. Each gets the lowest that is vacant, from `MIN`.
+/// Names a value in an [`Arena`] until it is removed. The first value gets `Key::MIN`.
 pub(crate) type Key = NonZeroU32;
+
+/// `Key::MIN` is for `Arena::first`, and the pages follow it.
+const FIRST_KEY_IN_PAGES: usize = 2;
 
 type Page<T> = Box<[Option<T>; PAGE_LEN]>;
 
 fn key_of(page: usize, index: usize) -> Key {
-    u32::try_from(page * PAGE_LEN + index + 2).ok().and_then(Key::new).expect("too many values")
+    u32::try_from(page * PAGE_LEN + index + FIRST_KEY_IN_PAGES)
+        .ok()
+        .and_then(Key::new)
+        .expect("too many values")
 }
 
 #[inline]
 fn position_of(key: Key) -> (usize, usize) {
-    let position = key.get() as usize - 2;
+    let position = key.get() as usize - FIRST_KEY_IN_PAGES;
     (position / PAGE_LEN, position % PAGE_LEN)
 }
 
 pub(crate) struct Arena<T> {
-    /// It needs no page, and is the quickest to reach. Many arenas never hold more.
+    /// The value of `Key::MIN`. Many arenas never hold more than one, and so need no page.
     first: Option<T>,
     pages: Vec<Option<Page<T>>>,
     /// For each page, a bit for each place that is in use.
@@ -46,7 +52,7 @@ impl<T> Arena<T> {
     #[inline]
     pub(crate) fn insert(&mut self, value: T) -> Key {
         let (key, place) = self.vacancy();
-        // Taken apart like this, the compiler can see that there is nothing to drop.
+        // Shows the compiler that the assignment has nothing to drop.
         assert!(place.is_none());
         *place = Some(value);
         key

@@ -25,8 +25,8 @@ impl Signal {
         }
     }
 
-    /// Makes each wake inside a call of `contain`. With `notify_waiters`, one waker that panics
-    /// would leave the tasks after it asleep.
+    /// Wakes the tasks one by one, each inside `contain`, which catches panics. With
+    /// `notify_waiters`, one waker that panics would leave the tasks after it asleep.
     pub(crate) fn fire(self, contain: impl Fn(&dyn Fn())) {
         self.0.fired.store(true, SeqCst);
         // Each task that waits has a reference.

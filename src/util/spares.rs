@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-const MOST: usize = 32;
+const MAX_SPARES: usize = 32;
 
 pub(crate) struct Spares<T>(RefCell<Vec<T>>);
 
@@ -19,7 +19,7 @@ impl<T> Spares<T> {
     #[inline]
     pub(crate) fn put(&self, spare: T) {
         let mut spares = self.0.borrow_mut();
-        if spares.len() < MOST {
+        if spares.len() < MAX_SPARES {
             spares.push(spare);
         }
     }
