@@ -24,7 +24,7 @@ const LOOKAHEAD_WHEN_UNBOUNDED: usize = 4096;
 pub(super) enum Mode {
     Ordered,
     Unordered,
-    /// Unordered, and only a failure is urgent. It ends the input and aborts the other jobs.
+    /// Unordered, and the first failure ends the input and aborts the other jobs.
     UntilFailure,
 }
 
@@ -37,14 +37,15 @@ pin_project! {
     }
 }
 
+/// The part of a `Feed` that is not pinned.
 struct Jobs<T> {
     pool: Pool,
     inbox: Inbox<T>,
     location: &'static Location<'static>,
     mode: Mode,
-    /// The user's choice.
+    /// From `Map::lookahead`, if that was called.
     lookahead: Option<usize>,
-    /// The pool's, as last seen.
+    /// The lowest capacity of the pool and its ancestors, as last seen under the lock.
     capacity: usize,
     accepted: usize,
     yielded: usize,
@@ -52,6 +53,7 @@ struct Jobs<T> {
     reordered: VecDeque<Option<Finished<T>>>,
     /// Why the input was cut short, and the position of the first item that has no result.
     refusal: Option<(SubmitError, usize)>,
+    /// `inbox.would_deadlock` has been turned into a refusal.
     would_deadlock: bool,
 }
 
@@ -177,15 +179,15 @@ impl<T> Jobs<T> {
         }
     }
 
-    /// Fetches results, and returns whether there was any news. If not, `cx` is woken when there is
-    /// enough.
+    /// Returns whether any results or a refusal have come, and fetches them. If not, `cx` is woken
+    /// once there are results that are worth a wake in this mode.
     #[inline]
     fn fetch(&mut self, cx: &mut Context<'_>) -> bool {
         let interest = match self.mode {
             _ if self.would_deadlock => Interest::Count(1),
             Mode::Ordered => Interest::Index(self.yielded),
             Mode::Unordered => Interest::Count(1),
-            // The workers go straight on to the jobs that are queued, until half of those are gone.
+            // Nobody awaits a success, so sleep until half of the queued jobs need replacing.
             Mode::UntilFailure => {
                 Interest::Count(self.lookahead().saturating_sub(self.capacity) / 2)
             }
@@ -217,7 +219,7 @@ impl<T> Jobs<T> {
         self.refusal = Some((reason, self.accepted));
     }
 
-    /// The result that is due, if it has come.
+    /// The next result to yield, if it has come.
     #[inline]
     fn take(&mut self) -> Option<Finished<T>> {
         while self.reordered.front().is_none_or(Option::is_none) {

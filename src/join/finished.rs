@@ -3,18 +3,18 @@
 use super::error::JobError;
 use crate::job::{Failure, FreeList, Job};
 
-/// Dropping it passes a panic to the pool's handler.
+/// A panic in it goes to the pool's handler if it is dropped, and to the user if it is claimed.
 pub(super) struct Finished<T> {
     /// The job's position in its group or stream.
     pub(super) index: usize,
     pub(super) result: Result<T, Failure>,
 }
 
-/// `Finished::unpack`. Its owner keeps it, so that the bound is not on each of the owner's methods.
+/// `Finished::unpack`, stored as a pointer so that its callers need no `T: 'static` bound.
 pub(super) type Unpack<T> = fn(Job, &FreeList) -> Finished<T>;
 
 impl<T> Finished<T> {
-    /// `job` has ended, and its output is a `T`.
+    /// `job` must have ended, and its output must be a `T`.
     pub(super) fn unpack(job: Job, free: &FreeList) -> Self
     where
         T: 'static,
@@ -23,7 +23,7 @@ impl<T> Finished<T> {
     }
 
     #[inline]
-    pub(super) fn open(self) -> Result<T, JobError> {
+    pub(super) fn claim(self) -> Result<T, JobError> {
         self.result.map_err(|failure| JobError::received(failure, Some(self.index)))
     }
 }

@@ -49,9 +49,9 @@ pub struct Group<T> {
 }
 
 struct Jobs<T> {
-    /// For the jobs in the group's own tree of pools, once there have been any.
+    /// For the jobs whose pool has the same root as the group's. Made for the first of them.
     own: Option<Inbox<T>>,
-    /// One for each job in another tree, which has a lock of its own.
+    /// One for each job of an unrelated pool, which has another lock and so can't use the inbox.
     others: Option<FuturesUnordered<Receiver<T>>>,
     /// The number of jobs so far, which is the position of the next.
     accepted: usize,
@@ -190,7 +190,7 @@ impl<T> Jobs<T> {
 }
 
 impl<T> Drop for Jobs<T> {
-    /// The inbox sees to its own.
+    /// The inbox aborts its jobs itself.
     fn drop(&mut self) {
         self.others.iter().flatten().for_each(Receiver::abort);
     }
@@ -203,17 +203,17 @@ impl<T> Group<T> {
     ///
     /// No result is lost if the future is dropped.
     pub async fn join_next(&mut self) -> Option<Result<T, JobError>> {
-        self.jobs.next().await.map(Finished::open)
+        self.jobs.next().await.map(Finished::claim)
     }
 
     /// The result of a job that has already ended, if there is one.
     pub fn try_join_next(&mut self) -> Option<Result<T, JobError>> {
-        self.jobs.take(None).map(Finished::open)
+        self.jobs.take(None).map(Finished::claim)
     }
 
     /// Polls for the next job to end, as [`join_next`](Self::join_next) waits for it.
     pub fn poll_join_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<T, JobError>>> {
-        self.jobs.poll_next(cx).map(|finished| finished.map(Finished::open))
+        self.jobs.poll_next(cx).map(|finished| finished.map(Finished::claim))
     }
 
     /// Waits for all the jobs, and returns their results in the order they were spawned.
@@ -227,7 +227,7 @@ impl<T> Group<T> {
             all.push(finished);
         }
         all.sort_unstable_by_key(|finished| finished.index);
-        all.into_iter().map(Finished::open).collect()
+        all.into_iter().map(Finished::claim).collect()
     }
 
     /// The number of jobs whose result has not been taken.

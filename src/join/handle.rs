@@ -84,7 +84,7 @@ impl Pool {
         self.spawn_job(self.blocking_job(work))
     }
 
-    /// The output of `job` is a `T`.
+    /// The output of `job` must be a `T`.
     #[inline]
     #[track_caller]
     fn spawn_job<T: 'static>(

@@ -6,8 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::task::Waker;
 
 use super::finished::{Finished, Unpack};
-use crate::effect::Effects;
-use crate::job::Header;
+use crate::pool::Attach;
 use crate::scheduler::{Collected, CompletionId, Interest, Scheduler, State};
 use crate::shim::AtomicBool;
 
@@ -17,10 +16,10 @@ pub(super) struct Inbox<T> {
     pub(super) results: VecDeque<Finished<T>>,
     /// A job has failed.
     pub(super) any_failed: bool,
-    /// Its stream was refused.
+    /// The limiter has refused its stream, to break a deadlock.
     pub(super) would_deadlock: bool,
     scheduler: Arc<Scheduler>,
-    /// From when its first job is accepted.
+    /// Set when its first job is accepted.
     completion: Option<CompletionId>,
     /// The first failure aborts the other jobs.
     fails_fast: bool,
@@ -29,7 +28,7 @@ pub(super) struct Inbox<T> {
     /// The mutex only makes it `Sync`.
     collected: Mutex<Collected>,
     unfinished: usize,
-    /// From the first call of `try_fetch`.
+    /// Says without the lock whether there are results. Set by the first `try_fetch`.
     any_ready: Option<Arc<AtomicBool>>,
 }
 
@@ -58,13 +57,10 @@ impl<T> Inbox<T> {
         self.unfinished
     }
 
-    /// Has the result of a job, whose output is a `T`, come here as number `index`. Since that has the
-    /// lock, it also collects the jobs that have ended, so the caller must `unpack` them afterwards.
+    /// Routes a job's result here, at position `index`. Its output must be a `T`. To save locking
+    /// again, this also collects the jobs that have ended, so the caller must `unpack` afterwards.
     #[inline]
-    pub(super) fn attach(
-        &mut self,
-        index: usize,
-    ) -> impl FnMut(&mut State, &mut Header, &mut Effects) {
+    pub(super) fn attach(&mut self, index: usize) -> impl Attach {
         move |state, header, effects| {
             let id = *self.completion.get_or_insert_with(|| state.open_completion(self.fails_fast));
             (header.completion, header.index) = (Some(id), index);
@@ -73,18 +69,18 @@ impl<T> Inbox<T> {
         }
     }
 
-    /// Fetches the results that have come, and returns whether there was any news. If there was
-    /// none, `receiver` is registered. Under the same lock, `also` is told which it is.
+    /// Returns whether any results or a refusal have come, and fetches them. If not, `receiver` is
+    /// registered to be woken. `under_lock` gets the same answer, before the lock is released.
     #[inline]
     pub(super) fn fetch(
         &mut self,
         receiver: Option<(&Waker, Interest)>,
-        also: impl FnOnce(&mut State, CompletionId, bool),
+        under_lock: impl FnOnce(&mut State, CompletionId, bool),
     ) -> bool {
         let Some(id) = self.completion else { return false };
         let any = self.scheduler.update(|state, effects| {
             let any = state.collect(id, unlocked(&mut self.collected), receiver, effects);
-            also(state, id, any);
+            under_lock(state, id, any);
             any
         });
         self.unpack();

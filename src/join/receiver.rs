@@ -1,4 +1,4 @@
-//! The owner's end of one job.
+//! The receiving end of one job's result.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -6,14 +6,14 @@ use std::task::{Context, Poll, ready};
 
 use super::finished::{Finished, Unpack};
 use crate::effect::Effects;
-use crate::job::Header;
+use crate::pool::Attach;
 use crate::scheduler::{CompletionId, ResultCell, Scheduler, State};
 
 /// A future of the job's result. Dropping it detaches the job.
 pub(super) struct Receiver<T> {
     scheduler: Arc<Scheduler>,
-    /// From when the job is accepted until its result is taken. The completion is gone once the cell
-    /// is filled.
+    /// `Some` from when the job is accepted until its result is taken. The id is stale once the
+    /// cell is filled.
     job: Option<(CompletionId, ResultCell)>,
     unpack: Unpack<T>,
 }
@@ -27,12 +27,9 @@ impl<T> Receiver<T> {
         Self { scheduler: scheduler.clone(), job: None, unpack: Finished::unpack }
     }
 
-    /// Has the result of a job, whose output is a `T`, come here as number `index`.
+    /// Routes a job's result here, at position `index`. Its output must be a `T`.
     #[inline]
-    pub(super) fn attach(
-        &mut self,
-        index: usize,
-    ) -> impl FnMut(&mut State, &mut Header, &mut Effects) {
+    pub(super) fn attach(&mut self, index: usize) -> impl Attach {
         move |state, header, _| {
             let cell = ResultCell::new();
             let id = state.open_completion_for(cell.clone());

@@ -137,7 +137,7 @@ async fn first_failure<S: Stream, E>(
     mut make_job: impl FnMut(S::Item, &Pool) -> Job,
 ) -> Result<(), TryError<E>> {
     let mut feed = pin!(feed);
-    // It stays unopened, so that a panic reaches `on_panic` if this future is dropped.
+    // It stays unclaimed, so that a panic reaches `on_panic` if this future is dropped.
     let mut failure = None;
     while let Some(next) = poll_fn(|cx| feed.as_mut().poll_next(cx, &mut make_job)).await {
         if failure.is_none() && !next.as_ref().is_ok_and(|next| matches!(next.result, Ok(Ok(())))) {
@@ -145,7 +145,7 @@ async fn first_failure<S: Stream, E>(
         }
     }
     let Some(failure) = failure else { return Ok(()) };
-    failure.and_then(|failure| failure.open()).map_err(TryError::Job)?.map_err(TryError::Failed)
+    failure.and_then(|failure| failure.claim()).map_err(TryError::Job)?.map_err(TryError::Failed)
 }
 
 pin_project! {
@@ -156,8 +156,8 @@ pin_project! {
         #[pin]
         feed: Feed<S, T>,
         function: F,
-        // With its bounds on the `Stream` impl, the compiler could not prove a future `Send` that
-        // holds this stream, if its jobs are boxed futures.
+        // A pointer, to keep the bounds on `F` off the `Stream` impl. With them there and boxed
+        // futures as jobs, the compiler could not prove that a future holding this is `Send`.
         make_job: fn(&mut F, S::Item, &Pool) -> Job,
     }
 }
@@ -196,7 +196,7 @@ impl<S: Stream, F, T> Stream for Map<S, F, T> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.project();
         let next = this.feed.poll_next(cx, |item, pool| (this.make_job)(this.function, item, pool));
-        next.map(|next| next.map(|finished| finished?.open()))
+        next.map(|next| next.map(|finished| finished?.claim()))
     }
 }
 

@@ -28,5 +28,5 @@ pub(crate) use self::leased::LeasedLevel;
 pub use self::permit::Permit;
 #[cfg(feature = "tower")]
 pub(crate) use self::slot::{PoolRef, Slot, poll_and_drop};
-pub(crate) use self::submit::Submit;
+pub(crate) use self::submit::{Attach, Submit};
 pub use self::without_slot::{WithoutSlot, without_slot};
