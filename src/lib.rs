@@ -15,7 +15,9 @@
 //!
 //! A *job* is a future given to the pool. A *slot* is the right to run one, and the *capacity* is
 //! the number of slots. A *worker* is a tokio task that runs job after job. A *waiter* is a caller
-//! suspended until it is admitted, and a *queued* job has been accepted and has no slot yet.
+//! suspended until it is admitted, and a *queued* job has been accepted and has no slot yet. Both
+//! stand in the pool's [*line*](Pool#order). A *request* is a call through the middleware, which
+//! holds a slot as a job does. To *drain* a pool is to close it and wait for its work.
 //!
 //! | To | Use |
 //! |---|---|

@@ -52,7 +52,7 @@ impl JobError {
         }
     }
 
-    /// The job's position in its group or stream, from 0.
+    /// The job's position in its group or stream, from 0. `None` for a [`JobHandle`](crate::JobHandle).
     pub fn index(&self) -> Option<usize> {
         self.index
     }

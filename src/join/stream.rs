@@ -177,8 +177,8 @@ impl<S: Stream, F, T> Map<S, F, T> {
     /// At most this many items are pulled and not yet yielded. The default is four times the
     /// capacity, or 4,096 on an unbounded pool.
     ///
-    /// In order, one slow job holds back the results behind it, and the slots stay busy only while
-    /// the look-ahead lasts. So make it about as many items as end during the slowest job.
+    /// In an ordered stream, one slow job holds back the results behind it, and the slots stay busy
+    /// only while the look-ahead lasts. So make it about as many items as end during the slowest job.
     ///
     /// # Panics
     ///

@@ -128,9 +128,9 @@ impl Builder {
         Self { min_workers, ..self }
     }
 
-    /// Reserves the idle stack and the run queue for the whole capacity in [`build`](Self::build),
-    /// and takes idle workers oldest first in place of newest first. It is an error if the pool is
-    /// unbounded or the memory can't be had.
+    /// Has [`build`](Self::build) allocate the lists of idle workers and of runnable jobs for the
+    /// whole capacity, and reuses idle workers oldest first in place of newest first. It is an error
+    /// if the pool is unbounded or the memory can't be had.
     #[doc(alias("PreAlloc", "WithPreAlloc"))]
     pub fn prealloc(self, prealloc: bool) -> Self {
         Self { prealloc, ..self }
@@ -187,8 +187,8 @@ impl Builder {
     /// Whether a job runs inside its submitter's `tracing` span, as it does by default. Turn it off
     /// for background jobs that should not keep a request's span open.
     ///
-    /// Where jobs submit their successors, every 32nd job in a row gets the span that began the
-    /// chain in place of its submitter's, so that the chain of open spans stays short.
+    /// Where jobs submit their successors, the spans of at most 32 in a row nest. The next gets the
+    /// span that began the chain in place of its submitter's, so that few spans stay open.
     pub fn propagate_span(self, propagate_span: bool) -> Self {
         Self { propagate_span, ..self }
     }
@@ -210,8 +210,8 @@ impl Builder {
     /// near its peak throughput without queueing inside it. The range must start at 1 or more, and
     /// hold the starting capacity.
     ///
-    /// Time spent on jobs that are cancelled, or that fail behind a layer, counts against the
-    /// capacity. A backend that refuses and does not slow down needs
+    /// Time spent on jobs that are cancelled, or on requests that fail, counts against the
+    /// capacity. A backend that refuses calls when overloaded, and does not slow down, needs
     /// [`report_overload`](crate::report_overload).
     pub fn adaptive(self, range: RangeInclusive<usize>) -> Self {
         Self { adaptive: Some(range), ..self }

@@ -72,8 +72,9 @@ impl Pool {
         self.stats().running
     }
 
-    /// The slots not in use: 0, too, while a pool that has shrunk is still over its capacity.
-    /// On a fleet's subpool, only those that this process holds.
+    /// The slots not in use, or 0 while a pool that has shrunk is still over its capacity. Only this
+    /// pool's own limit counts, so an ancestor may be full even so. On a fleet's subpool, it counts
+    /// only the slots that this process has leased.
     #[doc(alias = "available_permits")]
     pub fn free(&self) -> usize {
         self.scheduler().update(|state, _| state.limiter.free(self.request.level))

@@ -39,7 +39,7 @@ impl Pool {
         Keyed::new(self, Limit::Fixed(checked_limit(per_key)))
     }
 
-    /// Like [`keyed`](Self::keyed), with a limit that depends on the key. `limit` is asked, under no
+    /// Like [`keyed`](Self::keyed), with a limit that depends on the key. `limit` is called, under no
     /// lock, whenever a key is made or [forgotten](Keyed::forget).
     ///
     /// ```
@@ -111,15 +111,15 @@ impl<K> Keyed<K> {
     }
 
     /// The same keys, with at most `limit` waiters each. One more gets
-    /// [`Overload`](crate::SubmitError::Overload). A key takes the bound when it is next got through
-    /// the returned value.
+    /// [`Overload`](crate::SubmitError::Overload). The bound applies to a key from its next
+    /// [`get`](Self::get) on the returned `Keyed`.
     #[must_use]
     pub fn max_waiting(&self, limit: usize) -> Self {
         Self { keys: self.keys.clone(), bounds: Bounds { waiting: Some(limit), ..self.bounds } }
     }
 
     /// The same keys, with at most `limit` jobs each in the root's [`queue`](crate::Builder::queue).
-    /// A key takes the bound when it is next got through the returned value.
+    /// The bound applies to a key from its next [`get`](Self::get) on the returned `Keyed`.
     ///
     /// Without it, a key may queue a job only while it has fewer queued than there is space left. So
     /// one key alone gets half of the queue.
@@ -128,7 +128,7 @@ impl<K> Keyed<K> {
         Self { keys: self.keys.clone(), bounds: Bounds { queued: Some(limit), ..self.bounds } }
     }
 
-    /// The number of keys that are remembered.
+    /// The number of keys that are in use or remembered.
     pub fn len(&self) -> usize {
         self.keys.table.lock().len()
     }
@@ -144,7 +144,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     ///
     /// # Panics
     ///
-    /// If the function given to [`Pool::keyed_with`] answers 0.
+    /// If the function given to [`Pool::keyed_with`] returns 0.
     #[track_caller]
     pub fn get(&self, key: K) -> Pool {
         let Keys { parent, limit, table, .. } = &*self.keys;
@@ -176,7 +176,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
         }
     }
 
-    /// The keys that are remembered, in no particular order.
+    /// The keys that are in use or remembered, in no particular order.
     pub fn keys(&self) -> Vec<K> {
         self.keys.table.lock().keys().cloned().collect()
     }
@@ -186,7 +186,7 @@ impl<K: Hash + Eq + Clone + Send + Sync + 'static> Keyed<K> {
     ///
     /// # Panics
     ///
-    /// If the function given to [`Pool::keyed_with`] answers 0.
+    /// If the function given to [`Pool::keyed_with`] returns 0.
     #[track_caller]
     pub fn forget(&self, key: &K) {
         let node = self.keys.table.lock().get(key).and_then(|entry| entry.node.upgrade());

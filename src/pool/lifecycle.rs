@@ -134,7 +134,7 @@ impl Pool {
     ///
     /// # Errors
     ///
-    /// That of `release_timeout`.
+    /// If the pool did not drain within `grace`, so that its jobs were aborted.
     ///
     /// # Panics
     ///
@@ -156,7 +156,7 @@ impl Pool {
 
     /// Stops the pool and its descendants from granting slots, so that they behave as full. Work
     /// that has a slot goes on. Releasing the pool resumes it, and so does dropping its last handle,
-    /// unless it is a key of a [`Keyed`](crate::Keyed) that is still there.
+    /// unless it is a key of a [`Keyed`](crate::Keyed) that has not been dropped.
     pub fn pause(&self) {
         self.node.note_pause();
         self.configure("paused", None, Limiter::pause);

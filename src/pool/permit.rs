@@ -90,8 +90,8 @@ impl Permit {
     }
 
     /// Moves `slots` of this permit's slots to a new permit, or returns `None` if it has fewer. A
-    /// permit has as many slots as the [weight](Pool::with_weight) that it was reserved with, or as
-    /// the lowest capacity that this was clamped to.
+    /// permit has as many slots as the [weight](Pool::with_weight) that it was reserved with, or
+    /// fewer if the capacity of the pool or an ancestor was lower than that.
     ///
     /// ```
     /// # #[tokio::main] async fn main() -> Result<(), formic::SubmitError> {

@@ -52,16 +52,17 @@ impl Pool {
         Self::from_node(node, self.request, self.max_wait)
     }
 
-    /// The same pool, further up or down the line.
+    /// The same pool, where each job and caller has `priority` in the [line](Self#order).
     ///
     /// Priorities are strict, so [`Low`](Priority::Low) can starve. When `max_waiting` is reached, a
     /// caller displaces the newest waiter of the lowest priority below its own, which gets
-    /// [`Overload`](crate::SubmitError::Overload). A waiter of a key or subpool that has far more
-    /// goes first, unless its priority is higher than the caller's.
+    /// [`Overload`](crate::SubmitError::Overload). A key or subpool with
+    /// [far more waiters](crate::Builder::max_waiting) than the caller's loses one first, unless
+    /// that one's priority is higher.
     ///
-    /// Priority holds through subpools and keys: a caller takes the place of lower work of its own
-    /// that has not started. In a key of limit 1, which keeps its order, that work inherits the
-    /// priority.
+    /// Priority holds through subpools and keys: within one, a caller goes ahead of work of lower
+    /// priority that has not started. A key of limit 1 keeps its order of arrival, and the work
+    /// ahead inherits the priority.
     #[must_use]
     pub fn with_priority(&self, priority: Priority) -> Self {
         let mut pool = self.clone();

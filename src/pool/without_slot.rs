@@ -32,8 +32,8 @@ use crate::scheduler::{Call, Scheduler, holder};
 /// [`wait_idle`](crate::Pool::wait_idle) wait for it. The whole job goes without its slots, so
 /// whatever is joined with this future does too. Outside a pool, it only awaits.
 ///
-/// Use a [`Permit`](crate::Permit) of the same pool inside `future`. One that is returned from it may
-/// hold the very slot that the job needs back.
+/// Don't return a [`Permit`](crate::Permit) of the same pool from `future`: it may hold the very
+/// slot that the job needs back. Use it or drop it inside.
 ///
 /// # Cancel safety
 ///
