@@ -52,11 +52,8 @@ impl Pool {
     {
         let function = Arc::new(function);
         let make_job = move |arg, span, free: &FreeList| {
-            Job::new::<_, AnyOutput>(
-                LazyCall::NotCalled { function: function.clone(), arg },
-                span,
-                free,
-            )
+            let call = LazyCall::NotCalled { function: function.clone(), arg };
+            Job::new::<_, AnyOutput>(call, span, free)
         };
         FnPool { pool: self.clone(), make_job: Arc::new(make_job) }
     }
@@ -108,14 +105,8 @@ impl<A> FnPool<A> {
     #[inline]
     #[track_caller]
     fn prepare(&self, arg: A) -> Submit<'_, Invocation<'_, A>> {
-        Submit::new(
-            &self.pool,
-            Invocation {
-                make_job: &*self.make_job,
-                arg,
-                span: self.pool.scheduler().span_for_job(),
-            },
-        )
+        let span = self.pool.scheduler().span_for_job();
+        Submit::new(&self.pool, Invocation { make_job: &*self.make_job, arg, span })
     }
 }
 
