@@ -1,7 +1,6 @@
 //! The service of [`HttpLimitLayer`], and its response future.
 
 use std::fmt;
-use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -42,20 +41,22 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Request<In>) -> Self::Future {
+    fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let (settings, inner) = (&self.layer.settings, self.inner.clone());
         // Taking a request apart copies it, so that is done only for the options that need it.
-        if settings.bypass.is_none() && settings.select.is_none() && !settings.expose_slot {
-            return HttpLimitFuture::new(
-                inner,
-                request,
-                Some(HttpLane::plain(settings)),
-                settings.location,
-            );
+        let lane = if settings.bypass.is_some() || settings.select.is_some() || settings.expose_slot
+        {
+            let (mut parts, body) = request.into_parts();
+            let lane = HttpLane::choose(settings, &mut parts);
+            request = Request::from_parts(parts, body);
+            lane
+        } else {
+            Some(HttpLane::plain(settings))
+        };
+        HttpLimitFuture {
+            is_head: request.method() == Method::HEAD,
+            call: Call::new(inner, request, lane, settings.location),
         }
-        let (mut parts, body) = request.into_parts();
-        let lane = HttpLane::choose(settings, &mut parts);
-        HttpLimitFuture::new(inner, Request::from_parts(parts, body), lane, settings.location)
     }
 }
 
@@ -110,19 +111,6 @@ where
 }
 
 impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
-    #[inline]
-    fn new(
-        inner: S,
-        request: Request<In>,
-        lane: Option<HttpLane>,
-        location: &'static Location<'static>,
-    ) -> Self {
-        Self {
-            is_head: request.method() == Method::HEAD,
-            call: Call::new(inner, request, lane, location),
-        }
-    }
-
     #[inline]
     fn call(self: Pin<&mut Self>) -> Pin<&mut Call<S, Request<In>, HttpLane>> {
         self.project().call
