@@ -2,42 +2,15 @@
 
 use std::panic::Location;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use crate::SubmitError;
 use crate::limiter::Feedback;
 use crate::pool::{PoolRef, Slot};
-use crate::{Pool, SubmitError};
-
-/// The pool that a request goes through. A layer's own is reached through its settings, because
-/// sharing those takes half the atomic operations of cloning a `Pool`.
-pub(super) struct Lane<Settings> {
-    pub(super) settings: Arc<Settings>,
-    pub(super) selected: Option<Pool>,
-}
-
-impl<Settings> Lane<Settings> {
-    /// `None` for a request that bypasses the limit, about which `select` is not asked.
-    #[inline]
-    pub(super) fn choose(
-        settings: &Arc<Settings>,
-        bypass: bool,
-        select: impl FnOnce() -> Option<Pool>,
-    ) -> Option<Self> {
-        (!bypass).then(|| Self { selected: select(), settings: settings.clone() })
-    }
-}
-
-impl<Settings: AsRef<Pool>> PoolRef for Lane<Settings> {
-    #[inline]
-    fn pool(&self) -> &Pool {
-        self.selected.as_ref().unwrap_or_else(|| (*self.settings).as_ref())
-    }
-}
 
 pin_project! {
     pub(super) struct Call<S, Request, P>
@@ -57,11 +30,11 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
     pub(super) fn new(
         service: S,
         request: Request,
-        lane: Option<P>,
+        pool: Option<P>,
         location: &'static Location<'static>,
     ) -> Self {
         Self {
-            slot: lane.map(|lane| Slot::new(lane, location)),
+            slot: pool.map(|pool| Slot::new(pool, location)),
             stage: Stage::Unsent { service, request: Some(request) },
         }
     }

@@ -12,7 +12,8 @@ use tower_service::Service;
 
 use super::BoxError;
 use super::backpressure::BackpressureLayer;
-use super::call::{Call, Lane};
+use super::call::Call;
+use super::request_pool::RequestPool;
 use crate::Pool;
 
 /// Makes each request hold a slot of a pool while the inner service handles it.
@@ -198,8 +199,8 @@ where
     fn call(&mut self, request: Request) -> Self::Future {
         let settings = &self.layer.settings;
         let bypass = settings.bypass.ask(&request);
-        let lane = Lane::choose(settings, bypass, || settings.select.ask(&request));
-        LimitFuture { call: Call::new(self.inner.clone(), request, lane, settings.location) }
+        let pool = RequestPool::choose(settings, bypass, || settings.select.ask(&request));
+        LimitFuture { call: Call::new(self.inner.clone(), request, pool, settings.location) }
     }
 }
 
@@ -229,7 +230,7 @@ pin_project! {
         S: Service<Request>,
     {
         #[pin]
-        call: Call<S, Request, Lane<Settings<Select, Bypass>>>,
+        call: Call<S, Request, RequestPool<Settings<Select, Bypass>>>,
     }
 }
 

@@ -20,6 +20,7 @@ mod call;
 #[cfg(feature = "http")]
 mod http;
 mod limit;
+mod request_pool;
 
 pub use self::backpressure::{Backpressure, BackpressureFuture, BackpressureLayer};
 #[cfg(feature = "http")]

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use tokio::task::AbortHandle;
 
-use super::slot::HttpLane;
+use super::request_pool::HttpRequestPool;
 use crate::limiter::Feedback;
 use crate::pool::Slot;
 use crate::shim::{self, Mutex};
 
-type RequestSlot = Slot<HttpLane>;
+type RequestSlot = Slot<HttpRequestPool>;
 
 /// Dropping it frees the slot as cancelled, unless the slot is free already.
 pub(super) struct Lease {

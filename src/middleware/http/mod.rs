@@ -3,6 +3,7 @@
 mod body;
 mod lease;
 mod refusal;
+mod request_pool;
 mod response;
 mod service;
 mod slot;

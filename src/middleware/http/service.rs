@@ -11,7 +11,7 @@ use tower_service::Service;
 
 use super::body::Held;
 use super::lease::Lease;
-use super::slot::HttpLane;
+use super::request_pool::HttpRequestPool;
 use super::{DEFAULT_MAX_WAIT, HttpLimitBody, HttpLimitLayer, refusal, response};
 use crate::SubmitError;
 use crate::middleware::call::Call;
@@ -44,18 +44,18 @@ where
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let (settings, inner) = (&self.layer.settings, self.inner.clone());
         // Taking a request apart copies it, so that is done only for the options that need it.
-        let lane = if settings.bypass.is_some() || settings.select.is_some() || settings.expose_slot
+        let pool = if settings.bypass.is_some() || settings.select.is_some() || settings.expose_slot
         {
             let (mut parts, body) = request.into_parts();
-            let lane = HttpLane::choose(settings, &mut parts);
+            let pool = HttpRequestPool::choose(settings, &mut parts);
             request = Request::from_parts(parts, body);
-            lane
+            pool
         } else {
-            Some(HttpLane::plain(settings))
+            Some(HttpRequestPool::without_hooks(settings))
         };
         HttpLimitFuture {
             is_head: request.method() == Method::HEAD,
-            call: Call::new(inner, request, lane, settings.location),
+            call: Call::new(inner, request, pool, settings.location),
         }
     }
 }
@@ -78,7 +78,7 @@ pin_project! {
         S: Service<Request<In>>,
     {
         #[pin]
-        call: Call<S, Request<In>, HttpLane>,
+        call: Call<S, Request<In>, HttpRequestPool>,
         is_head: bool,
     }
 }
@@ -97,7 +97,7 @@ where
             return Poll::Ready(Ok(self.refuse(reason)));
         }
         let response = ready!(self.as_mut().call().poll_response(cx));
-        let reads_response = |slot: &Slot<HttpLane>| {
+        let reads_response = |slot: &Slot<HttpRequestPool>| {
             slot.is_adaptive() || slot.pool_ref().settings().hold_through_body.is_some()
         };
         if self.as_mut().call().slot().as_ref().is_some_and(reads_response) {
@@ -112,7 +112,7 @@ where
 
 impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
     #[inline]
-    fn call(self: Pin<&mut Self>) -> Pin<&mut Call<S, Request<In>, HttpLane>> {
+    fn call(self: Pin<&mut Self>) -> Pin<&mut Call<S, Request<In>, HttpRequestPool>> {
         self.project().call
     }
 

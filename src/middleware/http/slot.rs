@@ -4,14 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use http::Extensions;
-use http::request::Parts;
 use smallvec::SmallVec;
 
-use super::Settings;
 use crate::Pool;
 use crate::limiter::Ticket;
-use crate::middleware::call::Lane;
-use crate::pool::PoolRef;
 use crate::stats::Outcome;
 
 /// Keeps a request's slot in use. [`expose_slot`](super::HttpLimitLayer::expose_slot) puts one in
@@ -37,10 +33,24 @@ impl fmt::Debug for Slot {
 }
 
 /// Shared by a request and the clones of its [`Slot`]. The last of them frees the slot.
-struct Shared {
+pub(super) struct Shared {
     pool: Pool,
     /// Set when a request that got a slot ends.
     ended: OnceLock<(Ticket, Outcome)>,
+}
+
+impl Shared {
+    /// Adds a new one to the `Slot` in `extensions`, which an outer layer may have put there.
+    pub(super) fn expose(pool: &Pool, extensions: &mut Extensions) -> Arc<Self> {
+        let shared = Arc::new(Self { pool: pool.clone(), ended: OnceLock::new() });
+        extensions.get_or_insert_with(|| Slot(SmallVec::new())).0.push(shared.clone());
+        shared
+    }
+
+    #[inline]
+    pub(super) fn release_on_drop(&self, ticket: Ticket, outcome: Outcome) {
+        self.ended.set((ticket, outcome)).expect("a request ends once");
+    }
 }
 
 impl Drop for Shared {
@@ -49,53 +59,4 @@ impl Drop for Shared {
             self.pool.scheduler().release(ticket, outcome);
         }
     }
-}
-
-/// The pool of an HTTP request, and whoever shares its slot.
-pub(super) struct HttpLane {
-    lane: Lane<Settings>,
-    shared: Option<Arc<Shared>>,
-}
-
-impl HttpLane {
-    /// The layer's own pool, with a slot that is not shared.
-    #[inline]
-    pub(super) fn plain(settings: &Arc<Settings>) -> Self {
-        Self { lane: Lane { settings: settings.clone(), selected: None }, shared: None }
-    }
-
-    /// Asks the layer's hooks about a request, and gives it its `Slot` if that is exposed. `None` if
-    /// it bypasses the limit.
-    pub(super) fn choose(settings: &Arc<Settings>, request: &mut Parts) -> Option<Self> {
-        let bypass = settings.bypass.as_ref().is_some_and(|bypass| bypass(request));
-        let lane = Lane::choose(settings, bypass, || settings.select.as_ref()?(request))?;
-        let shared = settings.expose_slot.then(|| expose(lane.pool(), &mut request.extensions));
-        Some(Self { lane, shared })
-    }
-
-    #[inline]
-    pub(super) fn settings(&self) -> &Arc<Settings> {
-        &self.lane.settings
-    }
-}
-
-impl PoolRef for HttpLane {
-    #[inline]
-    fn pool(&self) -> &Pool {
-        self.lane.pool()
-    }
-
-    #[inline]
-    fn release(&self, ticket: Ticket, outcome: Outcome) {
-        match &self.shared {
-            Some(shared) => shared.ended.set((ticket, outcome)).expect("a request ends once"),
-            None => self.lane.release(ticket, outcome),
-        }
-    }
-}
-
-fn expose(pool: &Pool, extensions: &mut Extensions) -> Arc<Shared> {
-    let shared = Arc::new(Shared { pool: pool.clone(), ended: OnceLock::new() });
-    extensions.get_or_insert_with(|| Slot(SmallVec::new())).0.push(shared.clone());
-    shared
 }
