@@ -8,8 +8,8 @@ use bytes::{Buf, Bytes};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::lease::Lease;
 use super::response;
+use super::timed_slot::TimedSlot;
 
 pin_project! {
     /// The response body of [`HttpLimit`](super::HttpLimit): the inner service's, with its frames,
@@ -34,7 +34,7 @@ pin_project! {
 
 /// The slot of a body that has not ended.
 pub(super) struct Held {
-    pub(super) lease: Lease,
+    pub(super) slot: TimedSlot,
     /// The bytes still to come, if their number is known.
     pub(super) remaining: Option<u64>,
 }
@@ -71,13 +71,13 @@ impl<B: Body<Data: From<Bytes>>> Body for HttpLimitBody<B> {
     ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
         match self.project().source.project() {
             PinnedSource::Inner { mut body, held } => {
-                let Some(Held { lease, .. }) = held else { return body.poll_frame(cx) };
+                let Some(Held { slot, .. }) = held else { return body.poll_frame(cx) };
                 let poll_frame = || body.as_mut().poll_frame(cx);
-                let frame = ready!(lease.hold(poll_frame, response::frame_feedback));
+                let frame = ready!(slot.hold(poll_frame, response::frame_feedback));
                 let has_ended =
                     |held: &mut Held| !held.continues_after(&frame) || body.is_end_stream();
                 if let Some(held) = held.take_if(has_ended) {
-                    held.lease.complete();
+                    held.slot.complete();
                 }
                 Poll::Ready(frame)
             }

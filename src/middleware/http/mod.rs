@@ -1,12 +1,12 @@
 //! The layer for HTTP and gRPC, which refuses with a response.
 
 mod body;
-mod lease;
 mod refusal;
 mod request_pool;
 mod response;
 mod service;
 mod slot;
+mod timed_slot;
 
 use std::fmt;
 use std::panic::Location;

@@ -10,8 +10,8 @@ use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::body::Held;
-use super::lease::Lease;
 use super::request_pool::HttpRequestPool;
+use super::timed_slot::TimedSlot;
 use super::{DEFAULT_MAX_WAIT, HttpLimitBody, HttpLimitLayer, refusal, response};
 use crate::SubmitError;
 use crate::middleware::call::Call;
@@ -133,7 +133,7 @@ impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
         let held = max.and_then(|max| {
             let remaining = if *this.is_head { Some(0) } else { response::length(&head, &body) };
             let slot = slot.take_if(|_| remaining != Some(0))?;
-            Some(Held { lease: Lease::new(slot, max), remaining })
+            Some(Held { slot: TimedSlot::new(slot, max), remaining })
         });
         Response::from_parts(head, HttpLimitBody::new(body, held))
     }
