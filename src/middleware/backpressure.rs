@@ -12,7 +12,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::BoxError;
-use super::call::poll_in;
+use super::call::poll_holding;
 use crate::pool::{Slot, poll_and_drop};
 use crate::{Pool, SubmitError};
 
@@ -37,8 +37,9 @@ impl<S> Layer<S> for BackpressureLayer {
 /// The service that [`BackpressureLayer`] makes. Clones share the limit, and start unready.
 ///
 /// From `poll_ready` until `call` it holds a place in line or a slot. Dropping it gives up either,
-/// and a slot that was never used counts as completed, as a [`Permit`](crate::Permit) does. Drains
-/// and [`Pool::wait_idle`] wait for that slot, so drop an idle `Balance` before them.
+/// and a slot that was never used counts as completed, as a [`Permit`](crate::Permit) does.
+/// [`Pool::shutdown`], [`Pool::release_timeout`] and [`Pool::wait_idle`] wait for that slot, so drop
+/// an idle `Balance` before them.
 ///
 /// # Panics
 ///
@@ -46,7 +47,7 @@ impl<S> Layer<S> for BackpressureLayer {
 pub struct Backpressure<S> {
     inner: S,
     slot: Slot<Arc<Pool>>,
-    /// The answer to the next call. An error from `poll_ready` would have the service discarded.
+    /// Kept for the next `call`, because tower discards a service whose `poll_ready` fails.
     refusal: Option<SubmitError>,
 }
 
@@ -68,8 +69,8 @@ where
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         if self.refusal.is_some() {
-            // A balancer may have kept the service for long, and asks again before it calls.
-            // The inner service is asked second, because it keeps what it reserves until a call.
+            // A balancer polls again just before it calls, and the refusal may be stale by then.
+            // The pool is checked first, because the inner service keeps what it reserves.
             if self.slot.is_free()
                 && self.inner.poll_ready(cx).map_err(Into::into)?.is_ready()
                 && self.slot.take_if_free()
@@ -156,12 +157,12 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         match self.project().state.project() {
             PinnedState::Called { future, slot } => {
-                let response = ready!(poll_in(slot, || poll_and_drop(future, cx)));
+                let response = ready!(poll_holding(slot, || poll_and_drop(future, cx)));
                 slot.complete();
                 Poll::Ready(response.map_err(Into::into))
             }
             PinnedState::Refused { reason } => {
-                // A caller that retries at once must not keep its thread from those it waits for.
+                // Without a yield, a caller that retries in a loop would starve the slots' holders.
                 ready!(coop::poll_proceed(cx)).made_progress();
                 Poll::Ready(Err((*reason).into()))
             }

@@ -1,4 +1,4 @@
-//! One request's way through either layer: a slot, and then the inner service.
+//! One request in `Limit` or `HttpLimit`: it takes a slot, and then calls the inner service.
 
 use std::panic::Location;
 use std::pin::Pin;
@@ -39,7 +39,7 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
         }
     }
 
-    /// Ready once the request may go on, and at once from then on.
+    /// Ready once the request has its slot, or at once if it bypasses the limit.
     #[inline]
     pub(super) fn poll_admission(
         self: Pin<&mut Self>,
@@ -47,7 +47,7 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
         default_wait: Option<Duration>,
     ) -> Poll<Result<(), SubmitError>> {
         let Some(slot) = self.slot() else { return Poll::Ready(Ok(())) };
-        // As with tower's own limit, a free slot costs none of tokio's budget.
+        // As with tower's own limit, a free slot costs none of tokio's cooperative budget.
         if slot.is_held() || slot.take_quickly() {
             return Poll::Ready(Ok(()));
         }
@@ -62,7 +62,7 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
     ) -> Poll<Result<S::Response, S::Error>> {
         let this = self.project();
         match this.slot {
-            Some(slot) => poll_in(slot, || this.stage.poll(cx)),
+            Some(slot) => poll_holding(slot, || this.stage.poll(cx)),
             None => this.stage.poll(cx),
         }
     }
@@ -77,18 +77,18 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
         *slot = None;
     }
 
-    /// Ends the call of a request that was refused, and gives the request back.
+    /// Gives back a request that was refused, and drops its clone of the service.
     #[cold]
-    pub(super) fn abandon(self: Pin<&mut Self>) -> Request {
+    pub(super) fn end_refused(self: Pin<&mut Self>) -> Request {
         let this = self.project();
         *this.slot = None;
-        match this.stage.project_replace(Stage::Over) {
+        match this.stage.project_replace(Stage::Done) {
             OwnedStage::Unsent { request: Some(request), .. } => request,
             _ => unreachable!("a refused request was never sent"),
         }
     }
 
-    /// `None` if the request bypasses the limit, or is over.
+    /// `None` if the request bypasses the limit, or has ended.
     #[inline]
     pub(super) fn slot(self: Pin<&mut Self>) -> &mut Option<Slot<P>> {
         self.project().slot
@@ -97,7 +97,7 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
 
 /// Polls the inner service as the holder of `slot`, and reports its error to the pool.
 #[inline]
-pub(super) fn poll_in<T, E>(
+pub(super) fn poll_holding<T, E>(
     slot: &mut Slot<impl PoolRef>,
     poll: impl FnOnce() -> Poll<Result<T, E>>,
 ) -> Poll<Result<T, E>> {
@@ -114,7 +114,7 @@ pin_project! {
     enum Stage<S, Request, F> {
         Unsent { service: S, request: Option<Request> },
         Sent { #[pin] future: F },
-        Over,
+        Done,
     }
 }
 
@@ -125,7 +125,7 @@ impl<S: Service<Request>, Request> Future for Stage<S, Request, S::Future> {
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let PinnedStage::Unsent { service, request } = self.as_mut().project() {
             if let Err(error) = ready!(service.poll_ready(cx)) {
-                self.set(Self::Over);
+                self.set(Self::Done);
                 return Poll::Ready(Err(error));
             }
             let future = service.call(request.take().expect("a request is sent once"));
@@ -136,7 +136,7 @@ impl<S: Service<Request>, Request> Future for Stage<S, Request, S::Future> {
         };
         let response = future.poll(cx);
         if response.is_ready() {
-            self.set(Self::Over);
+            self.set(Self::Done);
         }
         response
     }

@@ -244,7 +244,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut call = self.project().call;
         if let Err(reason) = ready!(call.as_mut().poll_admission(cx, None)) {
-            call.abandon();
+            call.end_refused();
             return Poll::Ready(Err(reason.into()));
         }
         let response = ready!(call.as_mut().poll_response(cx));

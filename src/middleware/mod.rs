@@ -1,13 +1,13 @@
 //! [tower](https://docs.rs/tower) layers that make each request hold a slot of a [`Pool`](crate::Pool).
 //!
 //! [`LimitLayer`] takes any request type, and refuses with an error. `HttpLimitLayer`, behind the
-//! feature `http`, refuses with a response, so axum and tonic take it bare.
+//! feature `http`, refuses with a response, so axum and tonic need no error-handling layer.
 //!
-//! Both hold an existing pool, so the limit is one however often a layer is applied or cloned, and
-//! background jobs can share it. A request goes through these steps, all in its response future
+//! Both hold an existing pool, so there is one limit however often a layer is applied or cloned,
+//! and background jobs can share it. A request goes through these steps, all in its response future
 //! and so in the caller's task:
 //!
-//! 1. It waits for a slot, on the pool's terms, and holds nothing of the inner service meanwhile.
+//! 1. It waits for a slot, if the pool lets it, and holds nothing of the inner service meanwhile.
 //! 2. It makes its own clone of the inner service ready, and calls that.
 //! 3. The inner future ends and is dropped, and then the slot is free.
 //!

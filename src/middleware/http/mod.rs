@@ -50,7 +50,7 @@ pub struct HttpLimitLayer {
     settings: Arc<Settings>,
 }
 
-type Hook<Answer> = Arc<dyn Fn(&Parts) -> Answer + Send + Sync>;
+type RequestHook<Answer> = Arc<dyn Fn(&Parts) -> Answer + Send + Sync>;
 type OverloadIf = Arc<dyn Fn(&http::response::Parts) -> bool + Send + Sync>;
 type OnReject = Arc<dyn Fn(SubmitError, &Parts) -> Response<Bytes> + Send + Sync>;
 
@@ -59,8 +59,8 @@ struct Settings {
     pool: Pool,
     /// Where the layer was made.
     location: &'static Location<'static>,
-    select: Option<Hook<Option<Pool>>>,
-    bypass: Option<Hook<bool>>,
+    select: Option<RequestHook<Option<Pool>>>,
+    bypass: Option<RequestHook<bool>>,
     hold_through_body: Option<Duration>,
     expose_slot: bool,
     overload_if: Option<OverloadIf>,
@@ -120,7 +120,7 @@ impl HttpLimitLayer {
     /// `Duration::MAX` is no bound. A body also ends with the last byte of its `Content-Length`.
     ///
     /// Without this, the slot is free as soon as the handler returns. With it, each response that
-    /// has a body costs an allocation and a timer task on the current tokio runtime.
+    /// has a body costs an allocation and, if `max` is a bound, a timer task on the current runtime.
     #[must_use]
     pub fn hold_through_body(self, max: Duration) -> Self {
         self.with(|settings| settings.hold_through_body = Some(max))
@@ -153,9 +153,9 @@ impl HttpLimitLayer {
         self.with(|settings| settings.expose_slot = true)
     }
 
-    /// Takes each response of the inner service for which `is_overload` is true as a call of
-    /// [`report_overload`](crate::report_overload). Only an [`adaptive`](crate::Builder::adaptive)
-    /// pool asks.
+    /// Treats each response of the inner service for which `is_overload` is true as a call of
+    /// [`report_overload`](crate::report_overload). It is called only if the pool is
+    /// [`adaptive`](crate::Builder::adaptive).
     ///
     /// ```
     /// use formic::{Pool, middleware::HttpLimitLayer};

@@ -44,7 +44,7 @@ pub(super) fn conform(response: &mut Response<Bytes>, request: &Parts) {
             response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
         }
     }
-    // No request can follow a body that is left unread.
+    // The request's body is left unread, so the connection can't carry another request.
     if is_http1_upload(request) {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }

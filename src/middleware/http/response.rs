@@ -1,4 +1,4 @@
-//! What a response of the inner service says about its length and about the backend.
+//! What a response of the inner service says about its length, and tells an adaptive pool.
 
 use std::task::Poll;
 

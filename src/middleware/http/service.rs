@@ -97,11 +97,11 @@ where
             return Poll::Ready(Ok(self.refuse(reason)));
         }
         let response = ready!(self.as_mut().call().poll_response(cx));
-        let reads_response = |slot: &Slot<HttpRequestPool>| {
+        let needs_inspection = |slot: &Slot<HttpRequestPool>| {
             slot.is_adaptive() || slot.pool_ref().settings().hold_through_body.is_some()
         };
-        if self.as_mut().call().slot().as_ref().is_some_and(reads_response) {
-            let response = response.map(|response| self.as_mut().read(response));
+        if self.as_mut().call().slot().as_ref().is_some_and(needs_inspection) {
+            let response = response.map(|response| self.as_mut().inspect(response));
             self.call().complete();
             return Poll::Ready(response);
         }
@@ -116,9 +116,9 @@ impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
         self.project().call
     }
 
-    /// Reports on the inner service's response, and moves the slot into its body if that holds it.
+    /// Reports the response to an adaptive pool. With `hold_through_body`, moves the slot into it.
     #[inline(never)]
-    fn read<Out: Body>(
+    fn inspect<Out: Body>(
         self: Pin<&mut Self>,
         response: Response<Out>,
     ) -> Response<HttpLimitBody<Out>> {
@@ -142,7 +142,7 @@ impl<S: Service<Request<In>>, In> HttpLimitFuture<S, In> {
     fn refuse<Out>(mut self: Pin<&mut Self>, reason: SubmitError) -> Response<HttpLimitBody<Out>> {
         let slot = self.as_mut().call().slot().as_ref().expect("only a pool refuses");
         let settings = slot.pool_ref().settings().clone();
-        let (parts, _) = self.call().abandon().into_parts();
+        let (parts, _) = self.call().end_refused().into_parts();
         let mut response = (settings.on_reject)(reason, &parts);
         refusal::conform(&mut response, &parts);
         response.map(HttpLimitBody::refusal)

@@ -13,9 +13,10 @@ use crate::stats::Outcome;
 /// Keeps a request's slot in use. [`expose_slot`](super::HttpLimitLayer::expose_slot) puts one in
 /// the request's extensions.
 ///
-/// The slot is free once the request is done and every clone is dropped, and drains wait for that.
-/// It then counts as the request ended: completed, cancelled or panicked. Behind several layers that
-/// expose their slots, one `Slot` keeps them all.
+/// The slot is free once the request is done and every clone is dropped, and
+/// [`Pool::release_timeout`] and [`Pool::wait_idle`] wait for that. It is then counted with the
+/// request's outcome: completed, cancelled or panicked. Behind several layers that expose their
+/// slots, one `Slot` keeps them all.
 ///
 /// Like a [`Permit`](crate::Permit), it does not make the task that keeps it a job of the pool:
 /// [`without_slot`](crate::without_slot) and [`report_overload`](crate::report_overload) don't
