@@ -1,4 +1,4 @@
-//! The part that one pool, or one named subpool, has in its series.
+//! Records the reports of one pool, or one named subpool, in the series of its name.
 
 use std::sync::{Arc, Mutex};
 
@@ -15,6 +15,7 @@ pub(crate) struct Meters {
 
 #[derive(Default)]
 struct Recorded {
+    /// Of the newest report so far, which `values` came from.
     version: u64,
     values: Values,
     /// One for each recorder that has been current when the pool was used.
@@ -32,16 +33,17 @@ impl Meters {
             let (address, mut recorded) = (address_of(recorder), lock(&self.recorded));
             let Recorded { version, values, series } = &mut *recorded;
             let (is_newer, reported) = (report.version > *version, Values::of(&report.figures));
+            // A report that arrives out of order adds only to the histograms.
             let (before, after) = (&*values, if is_newer { &reported } else { &*values });
-            let mut is_known = false;
+            let mut has_current = false;
             for series in series.iter() {
-                let current = (series.recorder() == address).then_some((recorder, now));
-                is_known |= current.is_some();
-                series.record([before, after], report, current);
+                let current = (series.recorder_address() == address).then_some((recorder, now));
+                has_current |= current.is_some();
+                series.record(before, after, report, current);
             }
-            if !is_known {
-                let new = Series::of(address, &self.name);
-                new.record([&Values::default(), after], report, Some((recorder, now)));
+            if !has_current {
+                let new = Series::get_or_create(address, &self.name);
+                new.record(&Values::default(), after, report, Some((recorder, now)));
                 series.push(new);
             }
             if is_newer {
@@ -56,7 +58,7 @@ impl Drop for Meters {
     fn drop(&mut self) {
         let recorded = lock(&self.recorded);
         for series in &recorded.series {
-            series.record([&recorded.values, &Values::default()], &Report::default(), None);
+            series.record(&recorded.values, &Values::default(), &Report::default(), None);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a pool tells the outside: who holds its slots and, with the feature, metrics.
+//! What a pool tells the outside: who holds its slots and, with the feature `metrics`, its metrics.
 //!
 //! Subscribers and recorders are foreign code, so none of them is called under the pool's lock.
 
@@ -16,7 +16,7 @@ pub(crate) use self::meters::Meters;
 pub(crate) use self::report::Report;
 pub(crate) use self::watchdog::watch_holders;
 
-/// Without the feature there are none.
+/// Uninhabited, so that the code that passes it around needs no `cfg`.
 #[cfg(not(feature = "metrics"))]
 pub(crate) enum Meters {}
 

@@ -13,12 +13,13 @@ pub(crate) struct Figures {
     pub(crate) stats: Stats,
     /// In the order of `SubmitError`'s variants.
     pub(crate) refusals: [u64; 5],
+    /// Holders that have had their slots for longer than `warn_if_held`.
     pub(crate) overdue: usize,
 }
 
 #[derive(Default)]
 pub(crate) struct Report {
-    /// Rises with each report, since threads may get to record them in any order.
+    /// Rises with each report, because threads may record reports out of order.
     pub(crate) version: u64,
     pub(crate) figures: Figures,
     /// The waits and the holds that have ended since the last report.

@@ -1,7 +1,7 @@
 //! The series of one name in one recorder, which all the pools of that name share.
 //!
-//! A gauge is always set to its whole value, never moved by a difference. So it is true even if the
-//! recorder has just come, or has dropped the series and been given it anew.
+//! A gauge is always set, never incremented, so it is right even in a recorder that was installed
+//! late, or that has dropped the series as idle.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -14,12 +14,12 @@ use tokio::time::Instant;
 use super::report::{Figures, Report};
 use crate::Stats;
 
-/// An exporter may drop a series that it finds idle, without a word to whoever holds its handle.
+/// An exporter may drop a series that it finds idle, and its handle then silently does nothing.
 const REGISTER_EVERY: Duration = Duration::from_secs(1);
 
 const METADATA: Metadata<'static> = Metadata::new("formic", Level::INFO, Some(module_path!()));
 
-/// A name and a description. The last three are the root's alone.
+/// A name and a description. A subpool has only the first `SUBPOOL_GAUGES`.
 const GAUGES: [(&str, &str); 7] = [
     ("capacity", "Slots"),
     ("running", "Slots in use"),
@@ -29,12 +29,12 @@ const GAUGES: [(&str, &str); 7] = [
     ("idle_workers", "Workers with nothing to do"),
     ("overdue", "Holders that have had their slots too long"),
 ];
-const GAUGES_OF_A_SUBPOOL: usize = 4;
+const SUBPOOL_GAUGES: usize = 4;
 
-type Tag = Option<(&'static str, &'static str)>;
+type ExtraLabel = Option<(&'static str, &'static str)>;
 
-/// A name, a description and a further label.
-const COUNTERS: [(&str, &str, Tag); 9] = [
+/// A name, a description and a label.
+const COUNTERS: [(&str, &str, ExtraLabel); 9] = [
     ("accepted_total", "Work let in", None),
     ("finished_total", "Work ended", Some(("outcome", "completed"))),
     ("finished_total", "Work ended", Some(("outcome", "panicked"))),
@@ -72,7 +72,8 @@ impl Values {
     }
 }
 
-static ALL: Mutex<BTreeMap<Id, Weak<Series>>> = Mutex::new(BTreeMap::new());
+/// Where pools of one name find the series that they share.
+static REGISTRY: Mutex<BTreeMap<Id, Weak<Series>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Name {
@@ -83,10 +84,12 @@ pub(super) struct Name {
 /// The address of a recorder, and a name.
 type Id = (usize, Name);
 
+/// The facade gives a recorder no other identity.
 pub(super) fn address_of(recorder: &dyn Recorder) -> usize {
     std::ptr::from_ref(recorder).addr()
 }
 
+/// Ignores poison, since a recorder may panic under the lock.
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -97,9 +100,9 @@ pub(super) struct Series {
 }
 
 struct Handles {
-    /// The times at which the last registration is recent. Runtimes whose clocks are paused
-    /// disagree about the time, in either direction.
-    recent: Option<Range<Instant>>,
+    /// While the time is in this range, there is no need to register again. It reaches into the past
+    /// too, because runtimes whose clocks are paused disagree about the time.
+    fresh: Option<Range<Instant>>,
     /// Each with its sum over the pools.
     gauges: Vec<(Key, Gauge, u128)>,
     counters: [(Key, Counter); COUNTERS.len()],
@@ -107,30 +110,31 @@ struct Handles {
 }
 
 impl Series {
-    pub(super) fn of(recorder: usize, name: &Name) -> Arc<Self> {
-        let (id, mut all) = ((recorder, name.clone()), lock(&ALL));
-        all.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
+    pub(super) fn get_or_create(recorder: usize, name: &Name) -> Arc<Self> {
+        let (id, mut registry) = ((recorder, name.clone()), lock(&REGISTRY));
+        registry.get(&id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let series = Arc::new(Self { id: id.clone(), handles: Mutex::new(Handles::new(name)) });
-            all.insert(id, Arc::downgrade(&series));
+            registry.insert(id, Arc::downgrade(&series));
             series
         })
     }
 
-    pub(super) fn recorder(&self) -> usize {
+    pub(super) fn recorder_address(&self) -> usize {
         self.id.0
     }
 
-    /// One pool has gone from `before` to `after`. If this is the series of the current recorder,
-    /// that is given with the time.
+    /// Records that one pool has gone from `before` to `after`, and the durations in its `report`.
+    /// `current` is given if this series' recorder is the current one: only then can it register.
     pub(super) fn record(
         &self,
-        [before, after]: [&Values; 2],
-        times: &Report,
+        before: &Values,
+        after: &Values,
+        report: &Report,
         current: Option<(&dyn Recorder, Instant)>,
     ) {
         let mut handles = lock(&self.handles);
         if let Some((recorder, now)) = current {
-            if !handles.recent.as_ref().is_some_and(|recent| recent.contains(&now)) {
+            if !handles.fresh.as_ref().is_some_and(|fresh| fresh.contains(&now)) {
                 handles.register(recorder, now);
             }
         }
@@ -147,7 +151,8 @@ impl Series {
                 counter.increment(after - before);
             }
         }
-        for ((_, histogram), times) in handles.histograms.iter().zip([&times.waited, &times.held]) {
+        for ((_, histogram), times) in handles.histograms.iter().zip([&report.waited, &report.held])
+        {
             times.iter().for_each(|&time| histogram.record(time));
         }
     }
@@ -155,10 +160,10 @@ impl Series {
 
 impl Drop for Series {
     fn drop(&mut self) {
-        let mut all = lock(&ALL);
+        let mut registry = lock(&REGISTRY);
         // The name may have been given a new series in the meantime.
-        if all.get(&self.id).is_some_and(|series| series.strong_count() == 0) {
-            all.remove(&self.id);
+        if registry.get(&self.id).is_some_and(|series| series.strong_count() == 0) {
+            registry.remove(&self.id);
         }
     }
 }
@@ -166,38 +171,38 @@ impl Drop for Series {
 impl Handles {
     fn new(Name { pool, subpool }: &Name) -> Self {
         let (prefix, gauges) = match subpool {
-            Some(_) => ("formic_subpool", &GAUGES[..GAUGES_OF_A_SUBPOOL]),
+            Some(_) => ("formic_subpool", &GAUGES[..SUBPOOL_GAUGES]),
             None => ("formic", &GAUGES[..]),
         };
-        let key = |name: &str, tag: Tag| {
+        let key = |name: &str, extra: ExtraLabel| {
             let mut labels = vec![Label::new("pool", pool.clone())];
             labels.extend(subpool.clone().map(|subpool| Label::new("subpool", subpool)));
-            labels.extend(tag.map(|(label, value)| Label::new(label, value)));
+            labels.extend(extra.map(|(label, value)| Label::new(label, value)));
             Key::from_parts(KeyName::from(Arc::<str>::from(format!("{prefix}_{name}"))), labels)
         };
         Self {
-            recent: None,
+            fresh: None,
             gauges: gauges.iter().map(|(name, ..)| (key(name, None), Gauge::noop(), 0)).collect(),
-            counters: COUNTERS.map(|(name, _, tag)| (key(name, tag), Counter::noop())),
+            counters: COUNTERS.map(|(name, _, extra)| (key(name, extra), Counter::noop())),
             histograms: HISTOGRAMS.map(|(name, _)| (key(name, None), Histogram::noop())),
         }
     }
 
     fn register(&mut self, recorder: &dyn Recorder, now: Instant) {
-        self.recent = Some(now.checked_sub(REGISTER_EVERY).unwrap_or(now)..now + REGISTER_EVERY);
-        for ((key, gauge, sum), (_, about)) in self.gauges.iter_mut().zip(GAUGES) {
-            recorder.describe_gauge(key.name_shared(), None, about.into());
+        self.fresh = Some(now.checked_sub(REGISTER_EVERY).unwrap_or(now)..now + REGISTER_EVERY);
+        for ((key, gauge, sum), (_, description)) in self.gauges.iter_mut().zip(GAUGES) {
+            recorder.describe_gauge(key.name_shared(), None, description.into());
             *gauge = recorder.register_gauge(key, &METADATA);
             gauge.set(*sum as f64);
         }
-        for ((key, counter), (_, about, ..)) in self.counters.iter_mut().zip(COUNTERS) {
-            recorder.describe_counter(key.name_shared(), None, about.into());
+        for ((key, counter), (_, description, ..)) in self.counters.iter_mut().zip(COUNTERS) {
+            recorder.describe_counter(key.name_shared(), None, description.into());
             *counter = recorder.register_counter(key, &METADATA);
             // So that it is not dropped as idle between two registrations, and a count lost.
             counter.increment(0);
         }
-        for ((key, histogram), (_, about)) in self.histograms.iter_mut().zip(HISTOGRAMS) {
-            recorder.describe_histogram(key.name_shared(), Some(Unit::Seconds), about.into());
+        for ((key, histogram), (_, description)) in self.histograms.iter_mut().zip(HISTOGRAMS) {
+            recorder.describe_histogram(key.name_shared(), Some(Unit::Seconds), description.into());
             *histogram = recorder.register_histogram(key, &METADATA);
         }
     }

@@ -17,6 +17,7 @@ pub(crate) fn watch_holders(
     mut check: impl FnMut() -> (Vec<Hold>, Option<Instant>),
     ended: impl FnMut(bool),
 ) -> impl Future<Output = ()> {
+    // Made outside the future, so that `ended` is called even if that is never polled.
     let mut guard = Guard { ended, failed: true };
     async move {
         let watch = async {
