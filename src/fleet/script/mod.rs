@@ -43,7 +43,7 @@ pub(super) fn set_limit_args(limit: Option<usize>) -> Args {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Call {
+pub(super) enum Operation {
     Join,
     Renew,
     Leave,
@@ -58,7 +58,7 @@ pub(super) struct StoredLimit {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Request {
-    pub(super) call: Call,
+    pub(super) operation: Operation,
     pub(super) sequence: u64,
     pub(super) lease: Duration,
     pub(super) declared_limit: usize,
@@ -71,14 +71,14 @@ pub(super) struct Request {
 impl Request {
     /// `connected_for` is the time since the first reply on the connection that it is sent on.
     pub(super) fn args(&self, id: &str, connected_for: Duration) -> Args {
-        let call = match self.call {
-            Call::Join => "join",
-            Call::Renew => "renew",
-            Call::Leave => "leave",
+        let operation = match self.operation {
+            Operation::Join => "join",
+            Operation::Renew => "renew",
+            Operation::Leave => "leave",
         };
         let Usage { running, demand, minimum, blocked, can_refuse, .. } = self.usage;
         let StoredLimit { limit, time } = self.stored_limit;
-        let terms = (call, id, self.sequence, self.lease.as_millis(), self.declared_limit);
+        let terms = (operation, id, self.sequence, self.lease.as_millis(), self.declared_limit);
         let slots = (self.claimed, running, demand, minimum, blocked, can_refuse);
         (terms, slots, limit, time, connected_for.as_millis()).to_redis_args()
     }
