@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::error::FleetError;
 use super::link::Link;
-use super::script::{self, HIGHEST_LIMIT};
+use super::script::{self, MAX_LIMIT};
 use super::store::Store;
 use super::task::Task;
 use crate::pool::LeasedLevel;
@@ -103,7 +103,7 @@ impl Fleet {
 }
 
 fn check_limit(limit: usize) -> Result<(), FleetError> {
-    if (1..=HIGHEST_LIMIT).contains(&limit) {
+    if (1..=MAX_LIMIT).contains(&limit) {
         return Ok(());
     }
     Err(FleetError::config(ConfigError::new("limit", limit, "must be from 1 to `u32::MAX`")))

@@ -3,12 +3,14 @@
 -- The store books for each process the most that it may be using, and grants only what is not
 -- booked. A request has absolute values and a sequence number, so losing or repeating it is harmless.
 
+-- The codes of `Contention` and `Recovery` in mod.rs.
 local UNCONTENDED, CONTENDED, CROWDED = 0, 1, 2
-local NO_WAIT, RECOVERING, UNKNOWN_SERVER = 0, 1, 2
+local NO_RECOVERY, DATA_LOST, UNKNOWN_SERVER = 0, 1, 2
 local TURN_MS_PER_SLOT = 100
 
 -- Leases expire by a clock of the limit's own. It follows the store's, but never goes back, and it
 -- counts little of a silence that ends with a renewal: then the store was away, not the others.
+-- It counts 30% of a lease at most, the part in which a client gives out no slots.
 local function advance_clock(header, is_renewal)
   local time = store_time()
   local elapsed = max(time - (header.time or time), 0)
@@ -17,7 +19,7 @@ local function advance_clock(header, is_renewal)
   return header.clock
 end
 
--- Returns the processes that have not expired, and which of them is in `field`.
+-- Returns the processes that have not expired, and the index of the one stored in `field`.
 local function expire(processes, field, clock)
   local live, own = {}, nil
   for i = 1, #processes do
@@ -40,10 +42,10 @@ local function recovery(header, lease, connected_for)
     header.recovery = max(header.recovery or 0, header.clock + lease)
   end
   header.server = server or header.server
-  if header.recovery > header.clock then return header.recovery - header.clock, RECOVERING end
+  if header.recovery > header.clock then return header.recovery - header.clock, DATA_LOST end
   -- Without an id, only a new connection shows that the server may be another.
   if not server and connected_for < lease then return lease - connected_for, UNKNOWN_SERVER end
-  return 0, NO_WAIT
+  return 0, NO_RECOVERY
 end
 
 -- The stored limit, or else the lowest that a process has declared.
@@ -57,8 +59,8 @@ local function limit_of(header, processes)
   return limit
 end
 
--- Sets every process's share and target. Returns those that take part, in order, the slots that are
--- not booked, and whether they are crowded.
+-- Sets the share and target of each process but the `fixed`, which keep what is booked for them.
+-- Returns the others in order, the slots that are not booked, and whether the others are crowded.
 local function plan(processes, limit, clock)
   local sharing, slots, free = {}, limit, limit
   for i = 1, #processes do
@@ -70,12 +72,14 @@ local function plan(processes, limit, clock)
   return sharing, free, divide(sharing, max(slots, 0), free, clock)
 end
 
-local function lease_call(call, field, sequence, lease, declared, claimed, running, demand, minimum,
-                          blocked, can_refuse, stored_limit, limit_time, connected_for)
+-- Joins, renews or leaves. `Request` and `Reply` in mod.rs describe the arguments and the result.
+local function lease_call(operation, field, sequence, lease, declared, claimed, running, demand,
+                          minimum, blocked, can_refuse, stored_limit, limit_time, connected_for)
   local header, all = load()
-  local clock = advance_clock(header, call ~= 'join' and header.lease == lease)
+  local clock = advance_clock(header, operation ~= 'join' and header.lease == lease)
   local processes, own = expire(all, field, clock)
   local old = processes[own]
+  -- A late or repeated request, whose reply nobody awaits.
   if old and old.sequence >= sequence then return nil end
   if header.lease ~= lease and #processes > 0 then
     incompatible('other processes use it with a lease of %d ms, and this one has %d ms',
@@ -89,13 +93,13 @@ local function lease_call(call, field, sequence, lease, declared, claimed, runni
   local wait, why = recovery(header, lease, connected_for)
   save_header(header)
 
-  if call == 'leave' then
+  if operation == 'leave' then
     if own then remove(table.remove(processes, own)) end
-    if why ~= RECOVERING and #processes > 0 then
+    if why ~= DATA_LOST and #processes > 0 then
       local sharing, free, crowded = plan(processes, limit_of(header, processes), clock)
       send_hints(sharing, free, crowded, find_contention(sharing))
     end
-    return { declared, 0, lease, UNCONTENDED, NO_WAIT, 0, stored_limit, limit_time }
+    return { declared, 0, lease, UNCONTENDED, NO_RECOVERY, 0, stored_limit, limit_time }
   end
 
   local held = max(claimed, running)
@@ -111,8 +115,9 @@ local function lease_call(call, field, sequence, lease, declared, claimed, runni
   local limit = limit_of(header, processes)
   local sharing, free, crowded = plan(processes, limit, clock)
 
+  -- A process keeps slots over its target until another needs them.
   local grant = claimed
-  if why == NO_WAIT then
+  if why == NO_RECOVERY then
     grant = (crowded or shortage(sharing, free) > 0) and me.target or max(me.target, claimed)
   end
   -- The guarantee rests on this line and on `recovery`. The rest is only about who gets what.
@@ -123,14 +128,14 @@ local function lease_call(call, field, sequence, lease, declared, claimed, runni
   end
   local deadlocked = blocked > 0 and is_deadlock(processes, limit)
   if deadlocked and can_refuse == 1 then
-    -- One refusal is enough, so no other process is told.
+    -- This process refuses a waiter, which ends the deadlock, so no other is to see it.
     me.blocked = 0
   elseif deadlocked then
     deadlocked = false
     -- Only once, or two that can't refuse would have each other call for ever.
     if not old or old.blocked ~= blocked then hint_blocked(processes, me) end
   end
-  if why ~= RECOVERING then
+  if why ~= DATA_LOST then
     local is_contended = find_contention(sharing)
     -- It needs no hint, since it is about to be answered.
     me.contended, me.hinted = is_contended(me), true
@@ -139,7 +144,7 @@ local function lease_call(call, field, sequence, lease, declared, claimed, runni
   end
   save(me)
 
-  local call_in = min(next_change(me, processes, clock), why == NO_WAIT and lease or wait)
+  local call_in = min(next_change(me, processes, clock), why == NO_RECOVERY and lease or wait)
   local contention = me.contended and (crowded and CROWDED or CONTENDED) or UNCONTENDED
   return {
     limit, me.grant, call_in, contention, why, deadlocked and 1 or 0,

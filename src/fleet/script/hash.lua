@@ -2,7 +2,7 @@
 
 local KEY, VERSION, PROCESS = KEYS[1], '1', 'process:'
 local NUMBERS = { 'lease', 'time', 'clock', 'recovery', 'limit', 'limit_time' }
--- Every call reads every process, and parsing text would be the slowest part.
+-- Binary, because every call reads every process, and parsing text would be the slowest part.
 local RECORD = '>dddddddddBBB'
 local KEPT_UNUSED_MS = 7 * 24 * 3600 * 1000
 
@@ -16,7 +16,7 @@ local function read_process(field, sequence, expires, limit, grant, booked, dema
     field = field, sequence = sequence, expires = expires, limit = limit, grant = grant,
     booked = booked, demand = demand, minimum = minimum, blocked = blocked, turn = turn,
     hinted = hinted == 1, contended = contended == 1, fixed = fixed == 1,
-    -- Not stored. Naming them here spares the table from growing.
+    -- Not stored. Naming them here saves resizing the table later.
     share = 0, target = 0,
   }
 end

@@ -25,7 +25,8 @@ local function find_contention(processes)
   return function(p) return wanting > (p.share < p.demand and 1 or 0) end
 end
 
--- Recalls slots until they cover the shortage, from the largest grant down.
+-- Recalls slots until they cover the shortage, from the largest grant down. If the processes are
+-- crowded, it recalls every slot that is over a target.
 local function recall(processes, free, crowded)
   local lacking = crowded and math.huge or shortage(processes, free)
   for i = #processes, 1, -1 do
@@ -55,14 +56,14 @@ end
 local function send_hints(processes, free, crowded, is_contended)
   recall(processes, free, crowded)
   offer(processes, free)
-  -- From now on these have to say when they no longer need their slots.
+  -- Only a process that knows of contention calls early to give up slots, so tell those that don't.
   for i = 1, #processes do
     local p = processes[i]
     if p.grant > 0 and not p.contended and is_contended(p) then hint(p) end
   end
 end
 
--- `me` can't break a deadlock, so the first of the others that can is to hear of it.
+-- `me` can't break a deadlock, so the other blocked processes are asked to call and find it.
 local function hint_blocked(processes, me)
   for _, p in ipairs(processes) do
     if p ~= me and p.blocked > 0 then hint(p) end

@@ -7,7 +7,8 @@ use redis::{FromRedisValue, ParsingError, Script, ToRedisArgs, Value};
 
 use crate::limiter::Usage;
 
-/// The first line has a replica refuse the script, and a store that is out of memory run it.
+/// The files are one chunk, so each sees the locals of those before it. With a shebang a replica
+/// refuses the script, and with `allow-oom` a store that is out of memory still runs it.
 pub(super) const SOURCE: &str = concat!(
     "#!lua flags=allow-oom\n",
     include_str!("shares.lua"),
@@ -19,7 +20,7 @@ pub(super) const SOURCE: &str = concat!(
 pub(super) static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(SOURCE));
 
 /// Lua counts in doubles, and sums of limits this high are still exact.
-pub(super) const HIGHEST_LIMIT: usize = u32::MAX as usize;
+pub(super) const MAX_LIMIT: usize = u32::MAX as usize;
 
 pub(super) type Args = Vec<Vec<u8>>;
 
@@ -49,10 +50,12 @@ pub(super) enum Operation {
     Leave,
 }
 
-/// The last `set_limit`, which processes carry so that it survives a loss of the store's data.
+/// The last `set_limit`. Each request repeats it, so that it survives a loss of the store's data.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct StoredLimit {
+    /// 0 for none.
     limit: usize,
+    /// When it was set, by the store's clock. The later one wins.
     time: u64,
 }
 
@@ -62,14 +65,15 @@ pub(super) struct Request {
     pub(super) sequence: u64,
     pub(super) lease: Duration,
     pub(super) declared_limit: usize,
-    /// The slots that it holds under a lease that has not expired.
+    /// The slots that the process holds under a lease that has not expired.
     pub(super) claimed: usize,
     pub(super) usage: Usage,
     pub(super) stored_limit: StoredLimit,
 }
 
 impl Request {
-    /// `connected_for` is the time since the first reply on the connection that it is sent on.
+    /// In the order of the parameters of `lease_call` in `calls.lua`. `connected_for` is the time
+    /// since the first reply on the connection that it is sent on.
     pub(super) fn args(&self, id: &str, connected_for: Duration) -> Args {
         let operation = match self.operation {
             Operation::Join => "join",
@@ -84,7 +88,7 @@ impl Request {
     }
 }
 
-/// What the other processes lack.
+/// Whether the other processes lack slots.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Contention {
     None,
@@ -107,7 +111,7 @@ pub(super) enum Recovery {
 pub(super) struct Reply {
     pub(super) limit: usize,
     pub(super) slots: usize,
-    /// Something changes by then that no hint will announce.
+    /// Call again within this time: a turn or another lease may end then, and no hint will say so.
     pub(super) call_in: Duration,
     pub(super) contention: Contention,
     pub(super) recovery: Option<Recovery>,

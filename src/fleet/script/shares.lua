@@ -9,7 +9,7 @@ local function is_waiting(process)
   return process.grant < process.minimum
 end
 
--- With enough to go round, the order is by grant, so that odd slots stay where they are. If not, it
+-- With enough to go round, the order is by grant, so that a remainder stays where it is. If not, it
 -- is those whose turn it is, then the waiters by arrival, then those who have had their turn.
 local function put_in_order(processes, crowded, clock)
   -- Only the ranks are sorted: comparing processes in Lua is slow.
@@ -41,6 +41,7 @@ end
 -- Gives each process in line its minimum. Nobody passes one that has yet to get it, so a heavy job
 -- gathers its slots and the next free slot goes to whoever has waited longest.
 local function admit(processes, slots, free, crowded)
+  -- Blocked slots come first: their holders wait for more, and can't give them up.
   for i = 1, #processes do
     local p = processes[i]
     p.share = p.blocked
@@ -87,6 +88,7 @@ local function fill(processes, slots)
     if raise_to(level) <= slots then low = level else high = level - 1 end
   end
   slots = slots - raise_to(low, true)
+  -- What is left is too little for all, so those last in order get one more job each.
   for i = #processes, 1, -1 do
     local p = processes[i]
     if slots == 0 then break end
