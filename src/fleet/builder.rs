@@ -13,7 +13,8 @@ use super::store::Store;
 use crate::ConfigError;
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(5);
-const LEASES: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_secs(3600);
+const VALID_LEASES: RangeInclusive<Duration> =
+    Duration::from_millis(100)..=Duration::from_secs(3600);
 
 impl Fleet {
     /// Connects to the store at `url`, with the default options.
@@ -39,7 +40,7 @@ impl Fleet {
     pub fn builder(url: &str) -> FleetBuilder {
         FleetBuilder {
             url: url.to_owned(),
-            others: Others::Nodes(Vec::new()),
+            others: OtherUrls::Nodes(Vec::new()),
             lease: DEFAULT_LEASE,
             #[cfg(feature = "redis-tls")]
             certificates: redis::TlsCertificates { client_tls: None, root_cert: None },
@@ -62,7 +63,7 @@ impl Fleet {
 #[must_use = "a builder does nothing until `connect` is called"]
 pub struct FleetBuilder {
     url: String,
-    others: Others,
+    others: OtherUrls,
     lease: Duration,
     #[cfg(feature = "redis-tls")]
     certificates: redis::TlsCertificates,
@@ -70,14 +71,15 @@ pub struct FleetBuilder {
 
 /// The URLs besides the first.
 #[derive(Clone)]
-enum Others {
+enum OtherUrls {
     Nodes(Vec<String>),
     Sentinels(Vec<String>),
 }
 
 impl FleetBuilder {
     /// How long the store keeps slots for a process that it does not hear from: from 100 ms to an
-    /// hour, in whole milliseconds. The default is 5 s. Processes that share a name must agree on it.
+    /// hour, rounded down to milliseconds. The default is 5 s. Processes that share a name must
+    /// agree on it.
     ///
     /// A longer lease rides out longer outages, and leaves longer jobs time to end in one. A shorter
     /// one brings a dead process's slots back sooner.
@@ -89,14 +91,14 @@ impl FleetBuilder {
     /// the builder's own URL is then the primary's name, and the rest of that URL is for the primary.
     /// This replaces [`cluster`](Self::cluster).
     pub fn sentinels(self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { others: Others::Sentinels(urls.into_iter().map(Into::into).collect()), ..self }
+        Self { others: OtherUrls::Sentinels(urls.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// The URLs of more nodes of a Cluster, to ask when the first is down. Any node leads to the one
     /// that has a limit's key. The credentials in the builder's own URL are used for all. This
     /// replaces [`sentinels`](Self::sentinels).
     pub fn cluster(self, urls: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { others: Others::Nodes(urls.into_iter().map(Into::into).collect()), ..self }
+        Self { others: OtherUrls::Nodes(urls.into_iter().map(Into::into).collect()), ..self }
     }
 
     /// Trusts these certificates, in PEM, in place of the system's.
@@ -118,12 +120,13 @@ impl FleetBuilder {
         self
     }
 
-    /// Checks that the store can be reached and accepts the credentials. It gives each address 2 s.
+    /// Checks that the store can be reached and accepts the credentials. It tries each address in
+    /// turn, and waits up to 2 s for each connection and each reply.
     ///
     /// # Errors
     ///
-    /// If a URL, a certificate or the lease is not valid, or the store is unavailable or denies
-    /// access.
+    /// If a URL, a certificate or the lease is not valid, the list of Sentinels is empty or they
+    /// know no such primary, or the store is unavailable or denies access.
     ///
     /// # Panics
     ///
@@ -133,7 +136,7 @@ impl FleetBuilder {
     ///
     /// Dropping the future has no effect.
     pub async fn connect(self) -> Result<Fleet, FleetError> {
-        if !LEASES.contains(&self.lease) {
+        if !VALID_LEASES.contains(&self.lease) {
             let rule = "must be from 100 ms to an hour";
             return Err(FleetError::config(ConfigError::new("lease", self.lease, rule)));
         }
@@ -146,16 +149,17 @@ impl FleetBuilder {
     fn store(&self) -> Result<Store, FleetError> {
         let invalid = |why| Err(FleetError::new(FleetErrorKind::Config, why));
         let first = self.server(&self.url)?;
-        let (Others::Nodes(urls) | Others::Sentinels(urls)) = &self.others;
+        let (OtherUrls::Nodes(urls) | OtherUrls::Sentinels(urls)) = &self.others;
         let others: Vec<_> = urls.iter().map(|url| self.server(url)).collect::<Result<_, _>>()?;
-        if let Others::Sentinels(_) = self.others {
+        if let OtherUrls::Sentinels(_) = self.others {
             if others.is_empty() {
                 return invalid("the list of Sentinels is empty");
             }
             return Ok(Store::new(others, Some(first)));
         }
-        let nodes =
-            others.iter().map(|node| node.host_and_port().map(|(host, port)| first.at(host, port)));
+        let nodes = others
+            .iter()
+            .map(|node| node.host_and_port().map(|(host, port)| first.with_address(host, port)));
         match iter::once(Some(first.clone())).chain(nodes).collect() {
             Some(nodes) => Ok(Store::new(nodes, None)),
             None => invalid("a node of a Cluster needs a host and a port"),

@@ -14,7 +14,7 @@ use super::server::Server;
 
 pub(super) struct Connection {
     pub(super) server: Server,
-    /// A Cluster is moving the key to this server, which so far serves it only when asked to.
+    /// A Cluster is moving the key to this server, which so far serves it only after `ASKING`.
     pub(super) asking: bool,
     inner: MultiplexedConnection,
     first_reply: Option<Instant>,
@@ -39,7 +39,7 @@ impl Connection {
         Ok(Self { server, asking: false, inner, first_reply: None })
     }
 
-    /// Runs the script. `args` is given the time since its first reply on this connection.
+    /// Runs the script. `args` is given the time since the first reply on this connection.
     pub(super) async fn run<T: FromRedisValue>(
         &mut self,
         key: &str,

@@ -1,4 +1,4 @@
-//! Why a fleet could not be joined.
+//! A fleet's errors, and their translation from those of the `redis` crate.
 
 use std::error::Error;
 use std::fmt;
@@ -20,7 +20,7 @@ pub struct FleetError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FleetErrorKind {
-    /// A URL, a certificate, the lease or a limit is not valid.
+    /// A URL, a certificate, the lease or a limit is not valid, or no primary has that name.
     Config,
     /// The store can't be reached, or can't serve now. Trying again may help.
     Unavailable,
@@ -46,17 +46,7 @@ impl FleetError {
 
     /// An error in talking to the server at `address`.
     pub(super) fn from_store(address: impl fmt::Display, error: &RedisError) -> Self {
-        let text = match (error.code(), error.detail()) {
-            (Some("INCOMPATIBLE"), Some(detail)) => detail.to_owned(),
-            (Some("WRONGTYPE"), _) => "the key holds a value of another type".to_owned(),
-            (Some(code), Some(detail)) => format!("{code} {detail}"),
-            _ => error.to_string(),
-        };
-        // A server that doesn't know a command repeats its arguments, and those of `HELLO` have the
-        // password. An error in a script ends with its place there.
-        let text = [", with args beginning with", &format!(" script: {}", SCRIPT.get_hash())]
-            .iter()
-            .fold(&*text, |text, end| text.split(end).next().unwrap_or(text));
+        let text = describe(error);
         let (kind, what) = match (error.code(), error.kind()) {
             (Some("INCOMPATIBLE" | "WRONGTYPE"), _) => {
                 (FleetErrorKind::Incompatible, "has data that can't be used")
@@ -74,10 +64,25 @@ impl FleetError {
         Self::new(kind, format_args!("the store at {address} {what}: {text}"))
     }
 
-    /// Says which limit it is about.
-    pub(super) fn of_limit(self, name: &str) -> Self {
+    pub(super) fn with_limit_name(self, name: &str) -> Self {
         Self::new(self.kind, format_args!("limit {name:?}: {self}"))
     }
+}
+
+/// The text of `error`, without the parts that a user must not or need not see.
+fn describe(error: &RedisError) -> String {
+    let mut text = match (error.code(), error.detail()) {
+        (Some("INCOMPATIBLE"), Some(detail)) => detail.to_owned(),
+        (Some("WRONGTYPE"), _) => "the key holds a value of another type".to_owned(),
+        (Some(code), Some(detail)) => format!("{code} {detail}"),
+        _ => error.to_string(),
+    };
+    let mut cut_from = |marker: &str| text.truncate(text.find(marker).unwrap_or(text.len()));
+    // A server that doesn't know a command repeats its arguments, and `HELLO` has the password.
+    cut_from(", with args beginning with");
+    // An error in a script ends with the script's hash and a line number.
+    cut_from(&format!(" script: {}", SCRIPT.get_hash()));
+    text
 }
 
 impl fmt::Display for FleetError {

@@ -30,9 +30,9 @@ use crate::{ConfigError, Pool};
 /// # Guarantee
 ///
 /// A process gives out a slot only under a lease that has not expired, and such leases add up to at
-/// most the limit. It stops at 70% of a [lease](crate::FleetBuilder::lease) that it could not renew.
-/// So the limit holds as long as its running work ends in the other 30%. If not, the excess is that
-/// work and no more.
+/// most the limit. If it can't renew its [lease](crate::FleetBuilder::lease), it stops giving out
+/// slots once 70% of that has passed. So the limit holds as long as its running work ends in the
+/// other 30%. If not, the excess is that work and no more.
 ///
 /// This assumes one primary at a time, and clocks that run at about the same rate and do not jump
 /// forward. It is not a lock for data.
@@ -76,8 +76,8 @@ impl Fleet {
     pub async fn subpool(&self, pool: &Pool, name: &str, limit: usize) -> Result<Pool, FleetError> {
         check_limit(limit)?;
         let (subpool, level) = LeasedLevel::new(pool, name, limit);
-        let started = Task::start(self.store.clone(), self.lease, (name, limit), level).await;
-        started.map(|()| subpool).map_err(|error| error.of_limit(name))
+        let started = Task::start(self.store.clone(), self.lease, name, limit, level).await;
+        started.map(|()| subpool).map_err(|error| error.with_limit_name(name))
     }
 
     /// Stores a limit for `name`, which holds in place of those that processes declare. `None`
@@ -98,7 +98,7 @@ impl Fleet {
         limit.map_or(Ok(()), check_limit)?;
         let mut link = Link::new(self.store.clone(), self.lease, None);
         let stored = link.call(&script::key(name), |_| script::set_limit_args(limit)).await;
-        stored.map_err(|error| error.of_limit(name))
+        stored.map_err(|error| error.with_limit_name(name))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Where the store's hints to one process arrive.
+//! Receives hints: the messages by which the store asks a process to call before its next renewal.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ impl Hints {
         self.received.lock().take()
     }
 
-    /// A lost connection counts as a hint, since others may have been lost with it.
+    /// A lost connection counts as a hint, since hints may have been lost with it.
     pub(super) fn receive(&self, push: PushInfo) {
         if matches!(push.kind, PushKind::Message | PushKind::Disconnection) {
             let message = Msg::from_push_info(push).and_then(|it| it.get_payload::<String>().ok());

@@ -1,6 +1,6 @@
-//! Gets calls to the server that has a key, wherever that is by now.
+//! Sends calls to the server that has a key, following failovers and Cluster redirects.
 //!
-//! A connection is kept only after a call that succeeded. After any other, the server is looked for
+//! A connection is kept only after a call that succeeded. After a failure the server is looked for
 //! afresh, which is right for a lost connection, a timeout, a restart and a failover alike.
 
 use std::sync::Arc;
@@ -17,15 +17,15 @@ use super::sentinel::Sentinel;
 use super::server::Server;
 use super::store::Store;
 
-const MOST_REDIRECTS: usize = 3;
+const MAX_REDIRECTS: usize = 3;
 
 pub(super) struct Link {
     store: Arc<Store>,
     hints: Option<Arc<Hints>>,
     /// How long a reply is held back for a Sentinel that does not answer.
     sentinel_timeout: Duration,
-    /// The store's address that was used last.
-    address: usize,
+    /// Which of the store's addresses was used last.
+    index: usize,
     connection: Option<Connection>,
     sentinel: Option<Sentinel>,
 }
@@ -33,24 +33,24 @@ pub(super) struct Link {
 impl Link {
     pub(super) fn new(store: Arc<Store>, lease: Duration, hints: Option<Arc<Hints>>) -> Self {
         let sentinel_timeout = lease / 5;
-        Self { store, hints, sentinel_timeout, address: 0, connection: None, sentinel: None }
+        Self { store, hints, sentinel_timeout, index: 0, connection: None, sentinel: None }
     }
 
-    /// Tries each of the store's addresses. The error is the most telling of theirs.
+    /// Tries each of the store's addresses. If all fail, any other error wins over `Unavailable`.
     pub(super) async fn connect(&mut self) -> Result<Connection, FleetError> {
         let (store, mut errors) = (self.store.clone(), Vec::new());
-        for (address, server) in store.attempts() {
+        for (index, server) in store.attempts() {
             match self.connect_through(server).await {
                 Ok(connection) => {
-                    self.address = address;
-                    store.prefer(address);
+                    self.index = index;
+                    store.prefer(index);
                     return Ok(connection);
                 }
                 Err(error) => errors.push(error),
             }
         }
-        let is_vague = |error: &FleetError| error.kind() == FleetErrorKind::Unavailable;
-        Err(errors.into_iter().min_by_key(is_vague).expect("a store has an address"))
+        let is_unavailable = |error: &FleetError| error.kind() == FleetErrorKind::Unavailable;
+        Err(errors.into_iter().min_by_key(is_unavailable).expect("a store has an address"))
     }
 
     async fn connect_through(&mut self, server: &Server) -> Result<Connection, FleetError> {
@@ -73,7 +73,7 @@ impl Link {
             Some(connection) => connection,
             None => self.connect().await?,
         };
-        let mut redirects = 0..MOST_REDIRECTS;
+        let mut redirects = 0..MAX_REDIRECTS;
         loop {
             let server = connection.server.clone();
             let (reply, primary) = join(connection.run(key, &args), self.ask_sentinel()).await;
@@ -91,15 +91,16 @@ impl Link {
                 Err(error) => error,
             };
             let Some(((host, port), _)) = redirect(&error).zip(redirects.next()) else {
-                self.store.prefer(self.address + 1);
+                self.store.prefer(self.index + 1);
                 return Err(server.error(&error));
             };
-            connection = Connection::open(server.at(host, port), self.hints.as_ref()).await?;
+            connection =
+                Connection::open(server.with_address(host, port), self.hints.as_ref()).await?;
             connection.asking = error.kind() == ServerErrorKind::Ask.into();
         }
     }
 
-    /// The primary, if there are Sentinels and one says. Without them, work goes on.
+    /// The primary according to a Sentinel. `None` if none answers, which does not fail the call.
     ///
     /// It keeps to one Sentinel while that answers, because they learn of a failover one by one.
     async fn ask_sentinel(&mut self) -> Option<Server> {
@@ -108,13 +109,13 @@ impl Link {
             let mut sentinel = match self.sentinel.take() {
                 Some(sentinel) => sentinel,
                 None => {
-                    self.address = (self.address + 1) % self.store.addresses.len();
-                    Sentinel::connect(&self.store.addresses[self.address]).await.ok()?
+                    self.index = (self.index + 1) % self.store.addresses.len();
+                    Sentinel::connect(&self.store.addresses[self.index]).await.ok()?
                 }
             };
             let primary = sentinel.resolve(name).await.ok()?;
             self.sentinel = Some(sentinel);
-            self.store.prefer(self.address);
+            self.store.prefer(self.index);
             Some(primary)
         };
         tokio::time::timeout(self.sentinel_timeout, ask).await.ok()?

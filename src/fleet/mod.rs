@@ -1,7 +1,7 @@
 //! One limit over many processes, through Redis or Valkey. `docs/fleet.md` has the protocol.
 //!
-//! For each subpool, a [`task`] passes its usage to a [`client`], which decides when to call the
-//! [`script`] in the store, and passes the grant back. A [`link`] gets the calls there.
+//! Each subpool has a [`task`]. It gives the subpool's usage to a [`client`], which decides when to
+//! call the store, sends each call over a [`link`] to the [`script`], and applies the grant.
 
 // Each group imports only from those above it.
 mod script;

@@ -17,13 +17,13 @@ impl Sentinel {
         Ok(Self { server: server.clone(), connection })
     }
 
-    /// The server that `named` stands for: its host is the name of a primary.
-    pub(super) async fn resolve(&mut self, named: &Server) -> Result<Server, FleetError> {
-        let name = named.host_and_port().map_or("", |(host, _)| host);
+    /// `primary` has the primary's name in place of a host. Returns it with the real address.
+    pub(super) async fn resolve(&mut self, primary: &Server) -> Result<Server, FleetError> {
+        let name = primary.host_and_port().map_or("", |(host, _)| host);
         let mut ask = redis::cmd("SENTINEL");
         let answer = ask.arg("GET-MASTER-ADDR-BY-NAME").arg(name).query_async(&mut self.connection);
         match answer.await.map_err(|error| self.server.error(&error))? {
-            Some::<(String, u16)>((host, port)) => Ok(named.at(&host, port)),
+            Some::<(String, u16)>((host, port)) => Ok(primary.with_address(&host, port)),
             None => Err(FleetError::new(
                 FleetErrorKind::Config,
                 format!("the Sentinel at {} knows no primary called {name:?}", self.server),

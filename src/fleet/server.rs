@@ -13,7 +13,7 @@ use super::error::{FleetError, FleetErrorKind};
 /// again before slots are lost.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Shows as its address alone.
+/// `Display` and `Debug` show only the address, so that no password is logged.
 #[derive(Clone)]
 pub(super) struct Server(pub(super) ConnectionInfo);
 
@@ -25,7 +25,7 @@ impl Server {
         };
         let (scheme, rest) = url.split_once("://").unwrap_or_default();
         let after_host = rest.find(['/', '?', '#']).map_or("", |at| &rest[at..]);
-        // Part of the password would be taken for the address, which is shown.
+        // Part of the password would be parsed as the address, which errors show.
         if after_host.contains('@') && !scheme.ends_with("unix") {
             return Err(invalid(&"`/`, `?` and `#` in a password must be percent-encoded"));
         }
@@ -46,7 +46,7 @@ impl Server {
     }
 
     /// Another server, with the same credentials and TLS settings. An empty `host` is this one's.
-    pub(super) fn at(&self, host: &str, port: u16) -> Self {
+    pub(super) fn with_address(&self, host: &str, port: u16) -> Self {
         let mut address = self.0.addr().clone();
         if let ConnectionAddr::Tcp(old_host, old_port)
         | ConnectionAddr::TcpTls { host: old_host, port: old_port, .. } = &mut address

@@ -1,11 +1,11 @@
-//! Reports the state of one lease: an event for each change, and with the feature, gauges.
+//! Reports the state of one lease: an event for each change, and with the feature `metrics`, gauges.
 
 use super::error::FleetError;
 use super::script::Recovery;
 use crate::scheduler::Options;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Lease {
+enum LeaseState {
     /// It is not wanted, or has only just been asked for.
     None,
     Held,
@@ -17,7 +17,7 @@ pub(super) struct Status {
     subpool: String,
     #[cfg(feature = "metrics")]
     has_gauges: bool,
-    lease: Lease,
+    lease: LeaseState,
     recovery: Option<Recovery>,
     /// Why the last call failed, if it did.
     error: Option<FleetError>,
@@ -30,7 +30,7 @@ impl Status {
             subpool: subpool.to_owned(),
             #[cfg(feature = "metrics")]
             has_gauges: pool.metrics,
-            lease: Lease::None,
+            lease: LeaseState::None,
             recovery: None,
             error: None,
         }
@@ -60,13 +60,17 @@ impl Status {
     pub(super) fn update(&mut self, slots: Option<usize>, drained: bool) {
         let (pool, subpool) = (self.pool.as_deref(), &*self.subpool);
         let lease = match slots {
-            Some(_) => Lease::Held,
-            None if drained || (self.lease == Lease::None && self.error.is_none()) => Lease::None,
-            None => Lease::Lost,
+            Some(_) => LeaseState::Held,
+            None if drained || (self.lease == LeaseState::None && self.error.is_none()) => {
+                LeaseState::None
+            }
+            None => LeaseState::Lost,
         };
         match (std::mem::replace(&mut self.lease, lease), lease) {
-            (Lease::Lost, Lease::Held) => tracing::info!(pool, subpool, "the lease is back"),
-            (Lease::None | Lease::Held, Lease::Lost) => {
+            (LeaseState::Lost, LeaseState::Held) => {
+                tracing::info!(pool, subpool, "the lease is back")
+            }
+            (LeaseState::None | LeaseState::Held, LeaseState::Lost) => {
                 let error = self.error.as_ref().map(tracing::field::display);
                 tracing::warn!(pool, subpool, error, "lost the lease: nothing starts without it");
             }
@@ -78,16 +82,16 @@ impl Status {
         }
     }
 
-    /// They are looked up each time, so a recorder that comes later or drops idle series gets them.
+    /// Registers them each time, for a recorder that is installed later or drops idle series.
     #[cfg(feature = "metrics")]
     fn set_gauges(&self, slots: Option<usize>) {
         let labels =
             [("pool", self.pool.clone().unwrap_or_default()), ("subpool", self.subpool.clone())];
-        for (name, about, value) in [
+        for (name, description, value) in [
             ("formic_fleet_granted", "Slots leased to this process", slots.unwrap_or(0)),
             ("formic_fleet_lease_held", "1 while the lease holds", slots.is_some().into()),
         ] {
-            metrics::describe_gauge!(name, about);
+            metrics::describe_gauge!(name, description);
             metrics::gauge!(name, &labels).set(value as f64);
         }
     }

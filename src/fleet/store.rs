@@ -11,7 +11,7 @@ pub(super) struct Store {
     pub(super) addresses: Vec<Server>,
     /// With Sentinels: the primary's credentials, and its name in place of a host.
     pub(super) primary: Option<Server>,
-    /// The address to try next. It is shared, so that only one call has to wait for a dead server.
+    /// The index of the address to try next. Links share it, so only one waits for a dead server.
     preferred: AtomicUsize,
 }
 
@@ -20,16 +20,17 @@ impl Store {
         Self { addresses, primary, preferred: AtomicUsize::new(0) }
     }
 
-    /// Every address, from the preferred one on. Each is no longer preferred once it is tried.
+    /// Every address and its index, from the preferred one on. Each step prefers the next address,
+    /// so that an attempt that is cancelled does not start with the same one again.
     pub(super) fn attempts(&self) -> impl Iterator<Item = (usize, &Server)> {
         let (first, count) = (self.preferred.load(Relaxed), self.addresses.len());
-        (first..first + count).map(move |at| {
-            self.prefer(at + 1);
-            (at % count, &self.addresses[at % count])
+        (first..first + count).map(move |index| {
+            self.prefer(index + 1);
+            (index % count, &self.addresses[index % count])
         })
     }
 
-    pub(super) fn prefer(&self, address: usize) {
-        self.preferred.store(address % self.addresses.len(), Relaxed);
+    pub(super) fn prefer(&self, index: usize) {
+        self.preferred.store(index % self.addresses.len(), Relaxed);
     }
 }

@@ -1,4 +1,4 @@
-//! The task that holds one subpool's lease: it joins the client to the store, the clock and the pool.
+//! The task that holds one subpool's lease: it connects the client to the store, the clock and the pool.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -33,7 +33,8 @@ impl Task {
     pub(super) async fn start(
         store: Arc<Store>,
         lease: Duration,
-        (name, limit): (&str, usize),
+        name: &str,
+        limit: usize,
         level: LeasedLevel,
     ) -> Result<(), FleetError> {
         let id = getrandom::u64().map(|id| format!("{id:016x}")).map_err(|error| {
@@ -57,16 +58,18 @@ impl Task {
     }
 
     async fn run(mut self) {
-        // Each waits until it is dropped, which is when the store has been told all there is.
+        // Each of these keeps a shutdown waiting. They are dropped once no call is due.
         let mut drains = Vec::new();
         loop {
             if let Some(grant) = self.hints.take().and_then(|keep| self.client.on_hint(keep)) {
                 self.level.renew(grant);
             }
-            // The time comes first. If it is past the deadline, nothing starts after the reading.
+            // The clock is read first: if the lease has expired by `now`, no job can start after
+            // the usage is read, so the store is not told of too few.
             let now = Instant::now();
-            let read = self.level.read_usage();
-            let usage = read.unwrap_or(Usage { drained: true, ..Usage::default() });
+            let usage = self.level.read_usage();
+            let subpool_exists = usage.is_some();
+            let usage = usage.unwrap_or(Usage { drained: true, ..Usage::default() });
             let request = self.client.poll(now, usage);
             let slots = self.client.grant(now).map(|grant| grant.slots);
             self.report(|status| status.update(slots, usage.drained));
@@ -82,7 +85,7 @@ impl Task {
             let drain = pin!(self.level.drains.recv_many(&mut drains, usize::MAX));
             match self.client.wake_at(now) {
                 Some(at) => _ = timeout_at(at, select(notified, drain)).await,
-                None if read.is_some() => _ = select(notified, drain).await,
+                None if subpool_exists => _ = select(notified, drain).await,
                 None => return,
             }
         }
