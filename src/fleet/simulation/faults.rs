@@ -27,11 +27,11 @@ fn random_spec(world: &mut World, long_jobs: bool) -> Spec {
 }
 
 fn random_fault(world: &mut World, saved: &mut Snapshot, long_jobs: bool) {
-    let at = world.random.random_range(0..world.members.len());
+    let id = world.random.random_range(0..world.members.len());
     let until = world.now + world.millis(0..9000);
     match world.random.random_range(0..14) {
-        0 | 1 => world.members[at].frozen_until = until.max(world.members[at].frozen_until),
-        2 | 3 => world.members[at].cut_off_until = until,
+        0 | 1 => world.members[id].frozen_until = until.max(world.members[id].frozen_until),
+        2 | 3 => world.members[id].cut_off_until = until,
         4 => world.members.iter_mut().for_each(|member| member.cut_off_until = until),
         5 => world.store.restore(&Snapshot::new()),
         // A restart from old data, or a failover to a replica that lags and has another clock.
@@ -43,16 +43,16 @@ fn random_fault(world: &mut World, saved: &mut Snapshot, long_jobs: bool) {
         7 | 8 => *saved = world.store.snapshot(),
         9 | 10 => {
             if world.random.random() {
-                world.kill(at)
+                world.kill(id)
             } else {
-                world.drain(at)
+                world.drain(id)
             }
             let spec = random_spec(world, long_jobs);
             world.join(spec);
         }
         _ => {
             let callers = world.random.random_range(0..world.limit * 2);
-            world.set_callers(at, callers);
+            world.set_callers(id, callers);
         }
     }
 }
@@ -80,15 +80,12 @@ fn the_limit_holds_through_random_faults_and_is_usable_after_them() {
 
         world.faults = Faults::default();
         world.run_for(LEASE * 2);
-        (0..world.members.len()).for_each(|at| world.drain(at));
+        (0..world.members.len()).for_each(|id| world.drain(id));
         let last = world.join(Spec::new(limit, limit));
         let alone = |world: &World| {
-            let others = world.members[..last].iter().filter(|it| it.frozen_until < Duration::MAX);
-            world.slots(last) == limit
-                && others
-                    .filter_map(|it| it.process.client.wake_at(it.process.clock(world.now)))
-                    .count()
-                    == 0
+            let mut others =
+                world.members[..last].iter().filter(|it| it.frozen_until < Duration::MAX);
+            world.slots(last) == limit && others.all(|it| it.process.wake_at(world.now).is_none())
         };
         assert!(world.run_until(HOUR, alone), "seed {seed}: the work never ended");
         world.run_for(LEASE * 2);
@@ -114,7 +111,7 @@ fn a_killed_process_has_its_slots_for_a_lease_at_most() {
 fn clocks_an_hour_apart_change_nothing() {
     let server = RedisServer::start();
     let starts = [Duration::ZERO, HOUR].map(|apart| {
-        let specs = (0..3).map(|at| Spec { clock_offset: apart * at, ..Spec::new(6, 10) });
+        let specs = (0..3).map(|id| Spec { clock_offset: apart * id, ..Spec::new(6, 10) });
         let world = settled(&server, 0, specs);
         world.members.into_iter().map(|member| member.starts).collect::<Vec<_>>()
     });

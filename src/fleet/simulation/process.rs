@@ -11,7 +11,7 @@ use crate::fleet::script::{Reply, Request};
 use crate::limiter::{self, Event, Grant, Level, LevelId, Limiter, ROOT, Ticket, Verdict};
 use crate::stats::Outcome;
 
-/// What a process is like.
+/// The settings and the load of a process.
 #[derive(Clone)]
 pub(super) struct Spec {
     pub(super) limit: usize,
@@ -43,11 +43,11 @@ impl Spec {
 
 pub(super) struct Process {
     pub(super) spec: Spec,
-    pub(super) client: Client,
     /// The jobs that have got their slots, for the world to run.
     pub(super) started: Vec<Ticket>,
     /// Its task has been notified.
     pub(super) notified: bool,
+    client: Client,
     limiter: Limiter<()>,
     level: LevelId,
     origin: Instant,
@@ -71,7 +71,7 @@ impl Process {
     }
 
     /// What its clock shows at the true time `now`.
-    pub(super) fn clock(&self, now: Duration) -> Instant {
+    fn clock(&self, now: Duration) -> Instant {
         self.origin + now.mul_f64(self.spec.clock_rate)
     }
 
@@ -82,6 +82,11 @@ impl Process {
 
     pub(super) fn grant(&self, now: Duration) -> Option<Grant> {
         self.client.grant(self.clock(now))
+    }
+
+    /// The true time at which its task polls again. `None` once it has left.
+    pub(super) fn wake_at(&self, now: Duration) -> Option<Duration> {
+        self.client.wake_at(self.clock(now)).map(|at| self.true_time(at))
     }
 
     pub(super) fn submit(&mut self, now: Duration) {

@@ -41,13 +41,13 @@ fn shares_are_max_min_fair_and_a_steady_load_only_renews() {
         for _ in 0..3 {
             let mut demand = || random.random_range(0..limit) / random.random_range(1..6);
             let demands: Vec<_> = (0..count).map(|_| demand()).collect();
-            demands.iter().enumerate().for_each(|(at, &callers)| world.set_callers(at, callers));
+            demands.iter().enumerate().for_each(|(id, &callers)| world.set_callers(id, callers));
             world.run_for(RENEWAL * 3);
 
             let before = world.calls();
             world.run_for(RENEWAL * 3);
             assert!(world.calls() - before <= count * 4, "seed {seed}: {demands:?}");
-            let used: Vec<_> = (0..count).map(|at| world.slots(at).min(demands[at])).collect();
+            let used: Vec<_> = (0..count).map(|id| world.slots(id).min(demands[id])).collect();
             let fair = max_min_fair(limit, &demands);
             let is_near = |(&used, fair): (&usize, &f64)| (used as f64 - fair).abs() <= 1.0;
             assert!(used.iter().zip(&fair).all(is_near), "seed {seed}: {used:?} of {demands:?}");
@@ -183,13 +183,13 @@ fn the_limit_does_not_flap_while_two_releases_overlap() {
         world.run_for(RENEWAL);
         world.limit = 20;
         assert!(!world.run_until(LEASE, |world| limits(world).iter().any(|&limit| limit != 20)));
-        assert_eq!((0..old + 4).map(|at| world.slots(at)).sum::<usize>(), 20);
+        assert_eq!((0..old + 4).map(|id| world.slots(id)).sum::<usize>(), 20);
         world.limit = if old == 5 { 50 } else { 20 };
         world.drain(old);
     }
     world.run_for(RENEWAL * 2);
     assert_eq!(limits(&world), [50; 3]);
-    assert_eq!((6..9).map(|at| world.slots(at)).sum::<usize>(), 50);
+    assert_eq!((6..9).map(|id| world.slots(id)).sum::<usize>(), 50);
 }
 
 #[test]

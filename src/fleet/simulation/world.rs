@@ -57,15 +57,16 @@ pub(super) struct Member {
     /// When each of its jobs started.
     pub(super) starts: Vec<Duration>,
     callers: usize,
+    /// The sequence number of the request whose reply it awaits.
     awaited: Option<u64>,
     /// The server that it is connected to, and when that first replied.
     connection: Option<(u64, Option<Duration>)>,
     timer: Option<Duration>,
-    /// That of its latest lease.
+    /// The deadline of its latest lease, in true time.
     deadline: Duration,
 }
 
-/// A job, as the partner that the limit protects sees it.
+/// A job, as the service that the limit protects sees it.
 struct Job {
     member: usize,
     weight: usize,
@@ -89,6 +90,7 @@ pub(super) struct World {
     seed: u64,
     jobs: Vec<Job>,
     events: BTreeMap<(Duration, u64), (usize, Event)>,
+    /// Keeps events that have the same time in the order of their scheduling.
     serial: u64,
 }
 
@@ -110,9 +112,9 @@ impl World {
         }
     }
 
-    /// Starts a process, and returns its number.
+    /// Starts a process, and returns its id.
     pub(super) fn join(&mut self, spec: Spec) -> usize {
-        let (at, callers) = (self.members.len(), spec.callers);
+        let (id, callers) = (self.members.len(), spec.callers);
         self.members.push(Member {
             process: Process::new(spec, LEASE),
             frozen_until: Duration::ZERO,
@@ -125,28 +127,28 @@ impl World {
             timer: None,
             deadline: Duration::ZERO,
         });
-        self.follow_up(at);
-        self.set_callers(at, callers);
-        at
+        self.run_process(id);
+        self.set_callers(id, callers);
+        id
     }
 
-    pub(super) fn set_callers(&mut self, at: usize, callers: usize) {
-        self.members[at].process.spec.callers = callers;
-        while self.members[at].callers < callers {
-            self.members[at].callers += 1;
-            self.schedule(Duration::ZERO, at, Event::Submit);
+    pub(super) fn set_callers(&mut self, id: usize, callers: usize) {
+        self.members[id].process.spec.callers = callers;
+        while self.members[id].callers < callers {
+            self.members[id].callers += 1;
+            self.schedule(Duration::ZERO, id, Event::Submit);
         }
     }
 
-    pub(super) fn kill(&mut self, at: usize) {
-        self.members[at].frozen_until = Duration::MAX;
+    pub(super) fn kill(&mut self, id: usize) {
+        self.members[id].frozen_until = Duration::MAX;
     }
 
     /// Has a process finish its work and leave.
-    pub(super) fn drain(&mut self, at: usize) {
-        if self.members[at].frozen_until <= self.now {
-            self.members[at].process.close(self.now);
-            self.follow_up(at);
+    pub(super) fn drain(&mut self, id: usize) {
+        if self.members[id].frozen_until <= self.now {
+            self.members[id].process.close(self.now);
+            self.run_process(id);
         }
     }
 
@@ -154,8 +156,8 @@ impl World {
         self.call_store(&script::set_limit_args(limit));
     }
 
-    pub(super) fn slots(&self, at: usize) -> usize {
-        self.members[at].process.grant(self.now).map_or(0, |grant| grant.slots)
+    pub(super) fn slots(&self, id: usize) -> usize {
+        self.members[id].process.grant(self.now).map_or(0, |grant| grant.slots)
     }
 
     pub(super) fn calls(&self) -> usize {
@@ -178,27 +180,27 @@ impl World {
                 self.now = end;
                 return false;
             };
-            let ((now, _), (at, event)) = next.remove_entry();
+            let ((now, _), (id, event)) = next.remove_entry();
             self.now = now;
-            self.handle(at, event);
+            self.handle(id, event);
         }
         true
     }
 
-    fn schedule(&mut self, delay: Duration, at: usize, event: Event) {
+    fn schedule(&mut self, delay: Duration, id: usize, event: Event) {
         self.serial += 1;
-        self.events.insert((self.now.saturating_add(delay), self.serial), (at, event));
+        self.events.insert((self.now.saturating_add(delay), self.serial), (id, event));
     }
 
-    /// Sends a message to or from the process `at`.
-    fn send(&mut self, at: usize, event: Event) {
+    /// Sends a message to or from the process `id`.
+    fn send(&mut self, id: usize, event: Event) {
         let copies = 1 + usize::from(self.random.random_bool(self.faults.repeated));
         for _ in 0..copies {
             let is_late = self.random.random_bool(self.faults.late);
             let delay = if is_late { self.millis(0..8000) } else { self.millis(1..2) / 2 };
             let is_lost = self.random.random_bool(self.faults.lost);
-            if !is_lost && self.members[at].cut_off_until <= self.now {
-                self.schedule(delay, at, event.clone());
+            if !is_lost && self.members[id].cut_off_until <= self.now {
+                self.schedule(delay, id, event.clone());
             }
         }
     }
@@ -206,31 +208,31 @@ impl World {
     fn call_store(&mut self, args: &Args) -> Option<Reply> {
         let (reply, hints) = self.store.call(self.now, args);
         for (channel, message) in hints {
-            let at = channel.strip_prefix(&script::channel("")).unwrap().parse().unwrap();
+            let id = channel.strip_prefix(&script::channel("")).unwrap().parse().unwrap();
             if !self.random.random_bool(self.faults.lost_hint) {
-                self.send(at, Event::Hint(script::slots_to_keep(&message)));
+                self.send(id, Event::Hint(script::slots_to_keep(&message)));
             }
         }
         reply
     }
 
-    fn handle(&mut self, at: usize, event: Event) {
-        let (now, member) = (self.now, &mut self.members[at]);
+    fn handle(&mut self, id: usize, event: Event) {
+        let (now, member) = (self.now, &mut self.members[id]);
         match event {
             Event::Request { sequence, server, args } => {
                 let reply = if server == self.store.server { self.call_store(&args) } else { None };
-                return self.send(at, Event::Answer { sequence, reply });
+                return self.send(id, Event::Answer { sequence, reply });
             }
             _ if member.frozen_until > now => {
                 let delay = member.frozen_until - now;
-                return self.schedule(delay, at, event);
+                return self.schedule(delay, id, event);
             }
             Event::Answer { sequence, reply } if member.awaited == Some(sequence) => {
                 member.awaited = None;
                 let connection = member.connection.filter(|_| reply.is_some());
                 member.connection = connection.map(|(to, first)| (to, first.or(Some(now))));
                 member.process.answer(now, reply);
-                self.note_lease(at);
+                self.note_lease(id);
             }
             Event::Hint(keep) => member.process.hint(now, keep),
             Event::Timer if member.timer.is_some_and(|due| due <= now) => {
@@ -242,70 +244,66 @@ impl World {
                 member.process.finish(now, ticket);
                 let pause = member.process.spec.pause_ms.clone();
                 let pause = self.millis(pause);
-                self.schedule(pause, at, Event::Submit);
+                self.schedule(pause, id, Event::Submit);
             }
             Event::Answer { .. } | Event::Timer => {}
         }
-        self.follow_up(at);
+        self.run_process(id);
     }
 
-    fn note_lease(&mut self, at: usize) {
-        let member = &mut self.members[at];
+    fn note_lease(&mut self, id: usize) {
+        let member = &mut self.members[id];
         let Some(grant) = member.process.grant(self.now) else { return };
         let old = std::mem::replace(&mut member.deadline, member.process.true_time(grant.deadline));
-        for job in self.jobs.iter_mut().filter(|job| job.member == at && old <= self.now) {
+        for job in self.jobs.iter_mut().filter(|job| job.member == id && old <= self.now) {
             job.lease_lost.get_or_insert(old);
         }
     }
 
     /// Runs the task of a process if it is due to, and starts the jobs that have their slots.
-    fn follow_up(&mut self, at: usize) {
-        let (now, member) = (self.now, &mut self.members[at]);
+    fn run_process(&mut self, id: usize) {
+        let (now, member) = (self.now, &mut self.members[id]);
         if member.process.notified && member.awaited.is_none() {
             match member.process.poll(now) {
-                Some(request) => self.request(at, request),
+                Some(request) => self.request(id, request),
                 None => {
-                    let due = member
-                        .process
-                        .client
-                        .wake_at(member.process.clock(now))
-                        .map(|it| member.process.true_time(it));
+                    let due = member.process.wake_at(now);
                     member.timer = due;
-                    due.into_iter().for_each(|due| self.schedule(due - now, at, Event::Timer));
+                    due.into_iter().for_each(|due| self.schedule(due - now, id, Event::Timer));
                 }
             }
         }
-        for ticket in std::mem::take(&mut self.members[at].process.started) {
-            self.start_job(at, ticket);
+        for ticket in std::mem::take(&mut self.members[id].process.started) {
+            self.start_job(id, ticket);
         }
     }
 
-    fn request(&mut self, at: usize, request: Request) {
-        let (member, sequence) = (&mut self.members[at], request.sequence);
+    fn request(&mut self, id: usize, request: Request) {
+        let (member, sequence) = (&mut self.members[id], request.sequence);
         (member.awaited, member.calls) = (Some(sequence), member.calls + 1);
         let (server, first_reply) = *member.connection.get_or_insert((self.store.server, None));
         let connected_for = first_reply.map_or(Duration::ZERO, |first| self.now - first);
-        let args = request.args(&at.to_string(), connected_for);
-        self.send(at, Event::Request { sequence, server, args });
-        self.schedule(TIMEOUT, at, Event::Answer { sequence, reply: None });
+        let args = request.args(&id.to_string(), connected_for);
+        self.send(id, Event::Request { sequence, server, args });
+        self.schedule(TIMEOUT, id, Event::Answer { sequence, reply: None });
     }
 
-    fn start_job(&mut self, at: usize, ticket: Ticket) {
-        let (now, seed, spec) = (self.now, self.seed, self.members[at].process.spec.clone());
-        let grant = self.members[at].process.grant(now);
+    fn start_job(&mut self, id: usize, ticket: Ticket) {
+        let (now, seed, spec) = (self.now, self.seed, self.members[id].process.spec.clone());
+        let grant = self.members[id].process.grant(now);
         let grant = grant.unwrap_or_else(|| panic!("seed {seed}: a job began without a lease"));
         let (time, weight) = (self.millis(spec.job_ms), spec.weight.min(grant.capacity));
-        self.schedule(time, at, Event::Finish(ticket));
-        self.members[at].starts.push(now);
+        self.schedule(time, id, Event::Finish(ticket));
+        self.members[id].starts.push(now);
         self.work += time * weight as u32;
         self.jobs.retain(|job| job.end > now);
-        self.jobs.push(Job { member: at, weight, end: now + time, lease_lost: None });
+        self.jobs.push(Job { member: id, weight, end: now + time, lease_lost: None });
 
         self.peak = self.peak.max(self.jobs.iter().map(|job| job.weight).sum());
         let is_covered =
             |job: &&Job| now < job.lease_lost.unwrap_or(self.members[job.member].deadline) + MARGIN;
         let covered: usize = self.jobs.iter().filter(is_covered).map(|job| job.weight).sum();
-        let leased: usize = (0..self.members.len()).map(|at| self.slots(at)).sum();
+        let leased: usize = (0..self.members.len()).map(|id| self.slots(id)).sum();
         assert!(
             covered.max(leased) <= self.limit,
             "seed {seed}, at {now:?}: {covered} slots in use and {leased} leased, of {}",
