@@ -15,7 +15,7 @@ const RENEWALS_PER_LEASE: u32 = 5;
 const RETRY_DELAY: Duration = Duration::from_millis(200);
 /// The part of a lease in which slots are given out. The rest is for their work to end in.
 const USABLE_FRACTION: f64 = 0.7;
-/// Demand is still reported for one to two of these after it has gone, so a slot in frequent use stays.
+/// Demand counts for one to two of these after it has gone, so that a slot in frequent use stays.
 const LINGER: Duration = Duration::from_millis(200);
 /// `LINGER` for a process that holds slots while others wait for their turn.
 const LINGER_WHEN_CROWDED: Duration = Duration::from_millis(5);

@@ -1,4 +1,4 @@
-//! The task that holds one subpool's lease: it connects the client to the store, the clock and the pool.
+//! The task that holds one subpool's lease. It does the client's I/O, and keeps its time.
 
 use std::pin::pin;
 use std::sync::Arc;

@@ -79,7 +79,7 @@ local function lease_call(operation, field, sequence, lease, declared, claimed, 
   local clock = advance_clock(header, operation ~= 'join' and header.lease == lease)
   local processes, own = expire(all, field, clock)
   local old = processes[own]
-  -- A late or repeated request, whose reply nobody awaits.
+  -- A late or repeated request changes nothing.
   if old and old.sequence >= sequence then return nil end
   if header.lease ~= lease and #processes > 0 then
     incompatible('other processes use it with a lease of %d ms, and this one has %d ms',

@@ -44,8 +44,9 @@ where
     fn call(&mut self, mut request: Request<In>) -> Self::Future {
         let (settings, inner) = (&self.layer.settings, self.inner.clone());
         // Taking a request apart copies it, so that is done only for the options that need it.
-        let pool = if settings.bypass.is_some() || settings.select.is_some() || settings.expose_slot
-        {
+        let needs_parts =
+            settings.bypass.is_some() || settings.select.is_some() || settings.expose_slot;
+        let pool = if needs_parts {
             let (mut parts, body) = request.into_parts();
             let pool = HttpRequestPool::choose(settings, &mut parts);
             request = Request::from_parts(parts, body);
