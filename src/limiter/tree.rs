@@ -406,7 +406,7 @@ impl<J> Tree<J> {
         }
     }
 
-    /// Undoes `join`, and returns the level.
+    /// Undoes `join`, and returns the level. The caller sees to the slots that the entry holds.
     #[inline]
     fn leave(&mut self, key: Key) -> LevelId {
         let entry = &self.entries[key];
@@ -419,6 +419,7 @@ impl<J> Tree<J> {
         if below {
             self.set_reserved(key, id, false);
         }
+        self.entries[key].position = Position::Outside;
         id
     }
 

@@ -349,3 +349,24 @@ fn one_that_waits_for_the_slot_in_another_task_returns_when_its_job_ends() {
         assert!(!orphan.is_waiting().await);
     });
 }
+
+#[test]
+fn a_return_over_a_fallen_limit_leaves_no_reservation_for_a_pause_to_take_back() {
+    paused(async {
+        let (pool, jobs) = (Pool::new(2), Jobs::default());
+        let subpool = pool.subpool(2);
+        let nested = suspended(pool.run(subpool.run(async {
+            without_slot(jobs.held(0)).await;
+            subpool.pause();
+            (subpool.running(), pool.running())
+        })));
+        pool.tune(1).unwrap();
+        jobs.finish([0]).await;
+        assert_eq!(nested.await, Ok(Ok((1, 2))));
+
+        subpool.resume();
+        let _permit = subpool.try_reserve().unwrap();
+        subpool.pause();
+        assert_eq!((subpool.running(), pool.running()), (1, 1));
+    });
+}
