@@ -85,6 +85,8 @@ impl<J> Tree<J> {
         self.levels[parent].children.remove(id, |id| &self.levels[id].in_parent);
         self.set_paused(id, false);
         self.leased_levels -= usize::from(self.levels[id].lease.is_some());
+        // Its lease may have expired under this same hold of the lock.
+        self.to_report.retain(|&other| other != id);
         self.levels.remove(id);
     }
 

@@ -60,3 +60,17 @@ async fn a_recorder_that_comes_later_gets_the_grant_and_the_lease() {
         until(|| shows("granted", granted) && shows("lease_held", held)).await;
     }
 }
+
+#[cfg(feature = "metrics")]
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_subpool_can_be_dropped_before_the_expiry_of_its_lease_is_reported() {
+    let parent = Pool::new(8);
+    let (pool, _relay, _server) = behind_relay(&parent).await;
+    until(|| pool.free() == 2).await;
+    tokio::time::pause();
+    // It moves the clock before it yields, so the lease's task has no turn.
+    futures::FutureExt::now_or_never(tokio::time::advance(HUNG));
+    drop(pool);
+    assert_eq!(parent.free(), 8);
+}
