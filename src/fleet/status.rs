@@ -3,6 +3,8 @@
 use super::error::FleetError;
 use super::script::Recovery;
 use crate::scheduler::Options;
+#[cfg(feature = "metrics")]
+use crate::telemetry::Meters;
 
 #[derive(Clone, Copy, PartialEq)]
 enum LeaseState {
@@ -16,7 +18,7 @@ pub(super) struct Status {
     pool: Option<String>,
     subpool: String,
     #[cfg(feature = "metrics")]
-    has_gauges: bool,
+    meters: Option<Meters>,
     lease: LeaseState,
     recovery: Option<Recovery>,
     /// Why the last call failed, if it did.
@@ -29,7 +31,7 @@ impl Status {
             pool: pool.name.clone(),
             subpool: subpool.to_owned(),
             #[cfg(feature = "metrics")]
-            has_gauges: pool.metrics,
+            meters: pool.metrics.then(|| Meters::for_lease(pool.name.as_deref(), subpool)),
             lease: LeaseState::None,
             recovery: None,
             error: None,
@@ -77,22 +79,8 @@ impl Status {
             _ => {}
         }
         #[cfg(feature = "metrics")]
-        if self.has_gauges {
-            self.set_gauges(slots);
-        }
-    }
-
-    /// Registers them each time, for a recorder that is installed later or drops idle series.
-    #[cfg(feature = "metrics")]
-    fn set_gauges(&self, slots: Option<usize>) {
-        let labels =
-            [("pool", self.pool.clone().unwrap_or_default()), ("subpool", self.subpool.clone())];
-        for (name, description, value) in [
-            ("formic_fleet_granted", "Slots leased to this process", slots.unwrap_or(0)),
-            ("formic_fleet_lease_held", "1 while the lease holds", slots.is_some().into()),
-        ] {
-            metrics::describe_gauge!(name, description);
-            metrics::gauge!(name, &labels).set(value as f64);
+        if let Some(meters) = &mut self.meters {
+            meters.record_lease(slots);
         }
     }
 }

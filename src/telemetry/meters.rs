@@ -1,4 +1,4 @@
-//! Records the reports of one pool, or one named subpool, in the series of its name.
+//! Records the reports of one pool, named subpool or lease in the series of its name.
 
 use std::sync::{Arc, Mutex};
 
@@ -24,15 +24,20 @@ struct Recorded {
 
 impl Meters {
     pub(crate) fn new(pool: Option<&str>, subpool: Option<&str>) -> Self {
-        let name = Name { pool: pool.unwrap_or_default().into(), subpool: subpool.map(Into::into) };
-        Self { name, recorded: Mutex::default() }
+        let (pool, subpool) = (pool.unwrap_or_default().into(), subpool.map(Into::into));
+        Self { name: Name { pool, subpool, is_lease: false }, recorded: Mutex::default() }
     }
 
     pub(crate) fn record(&self, report: &Report, now: Instant) {
+        self.record_values(Values::of(&report.figures), report, now);
+    }
+
+    #[inline]
+    fn record_values(&self, reported: Values, report: &Report, now: Instant) {
         metrics::with_recorder(|recorder| {
             let (address, mut recorded) = (address_of(recorder), lock(&self.recorded));
             let Recorded { version, values, series } = &mut *recorded;
-            let (is_newer, reported) = (report.version > *version, Values::of(&report.figures));
+            let is_newer = report.version > *version;
             // A report that arrives out of order adds only to the histograms.
             let (before, after) = (&*values, if is_newer { &reported } else { &*values });
             let mut has_current = false;
@@ -50,6 +55,21 @@ impl Meters {
                 (*version, *values) = (report.version, reported);
             }
         });
+    }
+}
+
+#[cfg(feature = "redis")]
+impl Meters {
+    pub(crate) fn for_lease(pool: Option<&str>, subpool: &str) -> Self {
+        let mut meters = Self::new(pool, Some(subpool));
+        meters.name.is_lease = true;
+        meters
+    }
+
+    /// `slots` is `None` without a lease.
+    pub(crate) fn record_lease(&mut self, slots: Option<usize>) {
+        let report = Report { version: lock(&self.recorded).version + 1, ..Report::default() };
+        self.record_values(Values::of_lease(slots), &report, Instant::now());
     }
 }
 

@@ -31,6 +31,9 @@ const GAUGES: [(&str, &str); 7] = [
 ];
 const SUBPOOL_GAUGES: usize = 4;
 
+const LEASE_GAUGES: [(&str, &str); 2] =
+    [("granted", "Slots leased to this process"), ("lease_held", "1 while the lease holds")];
+
 type ExtraLabel = Option<(&'static str, &'static str)>;
 
 /// A name, a description and a label.
@@ -70,6 +73,13 @@ impl Values {
             ],
         }
     }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn of_lease(slots: Option<usize>) -> Self {
+        let mut values = Self::default();
+        (values.gauges[0], values.gauges[1]) = (slots.unwrap_or(0), slots.is_some().into());
+        values
+    }
 }
 
 /// Where pools of one name find the series that they share.
@@ -79,6 +89,8 @@ static REGISTRY: Mutex<BTreeMap<Id, Weak<Series>>> = Mutex::new(BTreeMap::new())
 pub(super) struct Name {
     pub(super) pool: String,
     pub(super) subpool: Option<String>,
+    /// It names the gauges of the subpool's lease, in place of its other series.
+    pub(super) is_lease: bool,
 }
 
 /// The address of a recorder, and a name.
@@ -105,8 +117,9 @@ struct Handles {
     fresh: Option<Range<Instant>>,
     /// Each with its sum over the pools.
     gauges: Vec<(Key, Gauge, u128)>,
-    counters: [(Key, Counter); COUNTERS.len()],
-    histograms: [(Key, Histogram); HISTOGRAMS.len()],
+    gauge_table: &'static [(&'static str, &'static str)],
+    counters: Vec<(Key, Counter)>,
+    histograms: Vec<(Key, Histogram)>,
 }
 
 impl Series {
@@ -169,10 +182,11 @@ impl Drop for Series {
 }
 
 impl Handles {
-    fn new(Name { pool, subpool }: &Name) -> Self {
-        let (prefix, gauges) = match subpool {
-            Some(_) => ("formic_subpool", &GAUGES[..SUBPOOL_GAUGES]),
-            None => ("formic", &GAUGES[..]),
+    fn new(Name { pool, subpool, is_lease }: &Name) -> Self {
+        let (prefix, gauges, counters, histograms): (_, &[_], &[_], &[_]) = match subpool {
+            Some(_) if *is_lease => ("formic_fleet", &LEASE_GAUGES, &[], &[]),
+            Some(_) => ("formic_subpool", &GAUGES[..SUBPOOL_GAUGES], &COUNTERS, &HISTOGRAMS),
+            None => ("formic", &GAUGES, &COUNTERS, &HISTOGRAMS),
         };
         let key = |name: &str, extra: ExtraLabel| {
             let mut labels = vec![Label::new("pool", pool.clone())];
@@ -183,14 +197,21 @@ impl Handles {
         Self {
             fresh: None,
             gauges: gauges.iter().map(|(name, ..)| (key(name, None), Gauge::noop(), 0)).collect(),
-            counters: COUNTERS.map(|(name, _, extra)| (key(name, extra), Counter::noop())),
-            histograms: HISTOGRAMS.map(|(name, _)| (key(name, None), Histogram::noop())),
+            gauge_table: gauges,
+            counters: counters
+                .iter()
+                .map(|&(name, _, extra)| (key(name, extra), Counter::noop()))
+                .collect(),
+            histograms: histograms
+                .iter()
+                .map(|(name, _)| (key(name, None), Histogram::noop()))
+                .collect(),
         }
     }
 
     fn register(&mut self, recorder: &dyn Recorder, now: Instant) {
         self.fresh = Some(now.checked_sub(REGISTER_EVERY).unwrap_or(now)..now + REGISTER_EVERY);
-        for ((key, gauge, sum), (_, description)) in self.gauges.iter_mut().zip(GAUGES) {
+        for ((key, gauge, sum), &(_, description)) in self.gauges.iter_mut().zip(self.gauge_table) {
             recorder.describe_gauge(key.name_shared(), None, description.into());
             *gauge = recorder.register_gauge(key, &METADATA);
             gauge.set(*sum as f64);

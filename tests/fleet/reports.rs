@@ -51,13 +51,9 @@ async fn a_recorder_that_comes_later_gets_the_grant_and_the_lease() {
         behind_relay(&Pool::builder(8).name("api").build().unwrap()).await;
     let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
     let _installed = metrics::set_default_local_recorder(&recorder);
-    let shows = |name, value| {
-        let line = format!("formic_fleet_{name}{{pool=\"api\",subpool=\"{NAME}\"}} {value}\n");
-        recorder.handle().render().contains(&line)
-    };
     for (is_cut, granted, held) in [(false, 2, 1), (true, 0, 0), (false, 2, 1)] {
         relay.set_cut(is_cut);
-        until(|| shows("granted", granted) && shows("lease_held", held)).await;
+        until(|| shows(&recorder, granted, held)).await;
     }
 }
 
@@ -73,4 +69,33 @@ async fn a_subpool_can_be_dropped_before_the_expiry_of_its_lease_is_reported() {
     futures::FutureExt::now_or_never(tokio::time::advance(HUNG));
     drop(pool);
     assert_eq!(parent.free(), 8);
+}
+
+#[cfg(feature = "metrics")]
+#[test]
+#[ignore = "needs redis-server"]
+fn the_gauges_add_up_over_one_name_and_end_with_the_runtime() {
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let _subpools = runtime.block_on(async {
+        let parent = Pool::builder(8).name("api").build().unwrap();
+        let subpools = (behind_relay(&parent).await, behind_relay(&parent).await);
+        until(|| shows(&recorder, 4, 2)).await;
+        subpools
+    });
+    drop(runtime);
+    assert!(shows(&recorder, 0, 0));
+}
+
+#[cfg(feature = "metrics")]
+fn shows(
+    recorder: &metrics_exporter_prometheus::PrometheusRecorder,
+    granted: usize,
+    held: usize,
+) -> bool {
+    let text = recorder.handle().render();
+    [("granted", granted), ("lease_held", held)].iter().all(|(name, value)| {
+        text.contains(&format!("formic_fleet_{name}{{pool=\"api\",subpool=\"{NAME}\"}} {value}\n"))
+    })
 }
