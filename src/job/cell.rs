@@ -36,10 +36,10 @@ pub(crate) struct Header {
     /// It has been granted its slots, which a job that is cancelled in the queue never is.
     pub(crate) has_slots: bool,
     /// "slot taken" has yet to be logged, which can't be done under the lock.
-    pub(crate) unlogged: bool,
+    pub(crate) needs_log: bool,
     /// Its worker is to drop it without polling it.
     pub(crate) cancelled: bool,
-    /// It has ended with a panic, by an abort, or with an output that is judged a failure.
+    /// It has ended with a panic, by an abort, or with an output that counts as a failure.
     pub(crate) failed: bool,
 }
 

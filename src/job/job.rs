@@ -8,7 +8,7 @@ use super::cell::{BoxedCell, Cell, Header};
 use super::free_list::FreeList;
 use super::panic::{Failure, PanicSink};
 use super::span::InheritedSpan;
-use super::task::{Ending, Judge, Stage, Task};
+use super::task::{Classify, Ending, Stage, Task};
 use super::waker::JobWaker;
 use crate::stats::Outcome;
 
@@ -23,39 +23,39 @@ pub(crate) struct Job(BoxedCell);
 impl Job {
     /// Runs no foreign code, so it may be called under the pool's lock.
     #[inline(always)]
-    pub(crate) fn new<F, J>(future: F, span: Option<InheritedSpan>, free: &FreeList) -> Self
+    pub(crate) fn new<F, C>(future: F, span: Option<InheritedSpan>, free: &FreeList) -> Self
     where
         F: Future<Output: Send> + Send + 'static,
-        J: Judge<F::Output>,
+        C: Classify<F::Output>,
     {
         if const { needs_own_box::<F>() } {
-            Self::in_span::<_, J>(Box::pin(future), span, free)
+            Self::in_span::<_, C>(Box::pin(future), span, free)
         } else {
-            Self::in_span::<_, J>(future, span, free)
+            Self::in_span::<_, C>(future, span, free)
         }
     }
 
     #[inline(always)]
-    fn in_span<F, J>(future: F, span: Option<InheritedSpan>, free: &FreeList) -> Self
+    fn in_span<F, C>(future: F, span: Option<InheritedSpan>, free: &FreeList) -> Self
     where
         F: Future<Output: Send> + Send + 'static,
-        J: Judge<F::Output>,
+        C: Classify<F::Output>,
     {
         match span {
-            None => Self::boxed::<_, J>(future, free),
-            Some(span) => Self::boxed::<_, J>(span.around(future), free),
+            None => Self::boxed::<_, C>(future, free),
+            Some(span) => Self::boxed::<_, C>(span.around(future), free),
         }
     }
 
     #[inline(always)]
-    fn boxed<F, J>(future: F, free: &FreeList) -> Self
+    fn boxed<F, C>(future: F, free: &FreeList) -> Self
     where
         F: Future<Output: Send> + Send + 'static,
-        J: Judge<F::Output>,
+        C: Classify<F::Output>,
     {
-        let mut source = Stage::<F, J>::new(future);
-        let reused = free.take(TypeId::of::<Stage<F, J>>());
-        let mut job = Self(reused.unwrap_or_else(|| Cell::boxed(Stage::<F, J>::Empty)));
+        let mut source = Stage::<F, C>::new(future);
+        let reused = free.take(TypeId::of::<Stage<F, C>>());
+        let mut job = Self(reused.unwrap_or_else(|| Cell::boxed(Stage::<F, C>::Empty)));
         *job.header_mut() = Header::default();
         job.task().refill(&mut source);
         job

@@ -14,5 +14,5 @@ pub(crate) use self::free_list::FreeList;
 pub(crate) use self::job::{Job, needs_own_box};
 pub(crate) use self::panic::{Failure, Panic, PanicHandler, PanicSink, catch};
 pub(crate) use self::span::{InheritedSpan, current_span};
-pub(crate) use self::task::{AnyOutput, Judge, OkOutput};
+pub(crate) use self::task::{AnyOutput, Classify, OkOutput};
 pub(crate) use self::waker::{JobWaker, clear_lifo_slot};

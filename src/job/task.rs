@@ -12,14 +12,14 @@ use super::panic::{Failure, PanicSink, catch};
 use crate::stats::Outcome;
 
 /// Says whether a job's output is a failure, which makes `try_for_each` abort its other jobs.
-pub(crate) trait Judge<T>: Send + 'static {
+pub(crate) trait Classify<T>: Send + 'static {
     fn is_failure(output: &T) -> bool;
 }
 
 /// Any output is a success.
 pub(crate) struct AnyOutput;
 
-impl<T> Judge<T> for AnyOutput {
+impl<T> Classify<T> for AnyOutput {
     fn is_failure(_: &T) -> bool {
         false
     }
@@ -28,7 +28,7 @@ impl<T> Judge<T> for AnyOutput {
 /// Only `Ok` is a success.
 pub(crate) struct OkOutput;
 
-impl<T, E> Judge<Result<T, E>> for OkOutput {
+impl<T, E> Classify<Result<T, E>> for OkOutput {
     fn is_failure(output: &Result<T, E>) -> bool {
         output.is_err()
     }
@@ -58,17 +58,17 @@ pub(super) trait Task: Any + Send {
 pin_project! {
     #[project = PinnedStage]
     #[project_replace = OwnedStage]
-    pub(super) enum Stage<F: Future, J> {
-        Running { #[pin] future: F, judge: PhantomData<J> },
+    pub(super) enum Stage<F: Future, C> {
+        Running { #[pin] future: F, classify: PhantomData<C> },
         Finished { result: Result<F::Output, Failure> },
         Empty,
     }
 }
 
-impl<F: Future, J: Judge<F::Output>> Stage<F, J> {
+impl<F: Future, C: Classify<F::Output>> Stage<F, C> {
     #[inline]
     pub(super) fn new(future: F) -> Self {
-        Self::Running { future, judge: PhantomData }
+        Self::Running { future, classify: PhantomData }
     }
 
     /// Drops the future and stores the result. If that drop panics, the first panic is the result.
@@ -86,7 +86,7 @@ impl<F: Future, J: Judge<F::Output>> Stage<F, J> {
             sink.contain(|| drop(unused));
         }
         let ending = match &result {
-            Ok(output) => (Outcome::Completed, J::is_failure(output)),
+            Ok(output) => (Outcome::Completed, C::is_failure(output)),
             Err(Failure::Panicked(_)) => (Outcome::Panicked, true),
             Err(Failure::Cancelled) => (Outcome::Cancelled, true),
         };
@@ -95,10 +95,10 @@ impl<F: Future, J: Judge<F::Output>> Stage<F, J> {
     }
 }
 
-impl<F, J> Task for Stage<F, J>
+impl<F, C> Task for Stage<F, C>
 where
     F: Future<Output: Send> + Send + 'static,
-    J: Judge<F::Output>,
+    C: Classify<F::Output>,
 {
     fn refill(mut self: Pin<&mut Self>, source: &mut dyn Any) {
         let source: &mut Self = source.downcast_mut().expect("a box is reused for its own type");

@@ -89,6 +89,7 @@ impl<T: Send + 'static> Group<T> {
     where
         F: Future<Output = T> + Send + 'static,
     {
+        self.pool.refuse_job_on_fast_path()?;
         let Jobs { own, accepted, .. } = &mut self.jobs;
         let inbox = own.get_or_insert_with(|| Inbox::new(self.pool.scheduler(), false));
         Submit::new(&self.pool, self.pool.job(job)).now(inbox.attach(*accepted))?;

@@ -54,7 +54,7 @@ impl Pool {
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        self.refuse_job_quickly()?;
+        self.refuse_job_on_fast_path()?;
         let mut receiver = Receiver::new(self.scheduler());
         Submit::new(self, self.job(job)).now(receiver.attach(0))?;
         Ok(JobHandle { receiver })

@@ -48,7 +48,7 @@ impl<S: Service<Request>, Request, P: PoolRef> Call<S, Request, P> {
     ) -> Poll<Result<(), SubmitError>> {
         let Some(slot) = self.slot() else { return Poll::Ready(Ok(())) };
         // As with tower's own limit, a free slot costs none of tokio's cooperative budget.
-        if slot.is_held() || slot.take_quickly() {
+        if slot.is_held() || slot.take_on_fast_path() {
             return Poll::Ready(Ok(()));
         }
         slot.poll_acquire(cx, default_wait)

@@ -90,7 +90,7 @@ impl<A> FnPool<A> {
     #[inline]
     #[track_caller]
     pub fn try_invoke(&self, arg: A) -> Result<(), InvokeError<A>> {
-        if let Err(reason) = self.pool.refuse_job_quickly() {
+        if let Err(reason) = self.pool.refuse_job_on_fast_path() {
             return Err(InvokeError::new(reason, arg));
         }
         let mut submit = self.prepare(arg);

@@ -163,8 +163,8 @@ impl Pool {
     /// For a caller that can neither wait nor queue: refuses it without taking the lock, if the
     /// fast path shows that the pool is full.
     #[inline]
-    pub(super) fn refuse_quickly(&self) -> Result<(), SubmitError> {
-        let is_full = self.scheduler().refuses_quickly(self.request);
+    pub(super) fn refuse_on_fast_path(&self) -> Result<(), SubmitError> {
+        let is_full = self.scheduler().refuses_on_fast_path(self.request);
         if is_full { Err(self.node.log_refusal(SubmitError::Overload)) } else { Ok(()) }
     }
 

@@ -23,9 +23,9 @@ impl Pool {
     #[inline]
     #[track_caller]
     pub(super) fn try_acquire(&self) -> Result<Ticket, SubmitError> {
-        self.refuse_quickly()?;
+        self.refuse_on_fast_path()?;
         let location = Location::caller();
-        let ticket = self.scheduler().acquire_quickly(self.request);
+        let ticket = self.scheduler().acquire_on_fast_path(self.request);
         ticket.map_or_else(
             || expect_ready(self.attempt_slot(&mut Waiter::new(location), WaitLimit::NoWait)),
             Ok,
@@ -125,7 +125,7 @@ impl<P: PoolRef> Slot<P> {
         cx: &mut Context<'_>,
         default_wait: Option<Duration>,
     ) -> Poll<Result<(), SubmitError>> {
-        if !self.take_quickly() {
+        if !self.take_on_fast_path() {
             let pool = self.pool.pool();
             self.ticket = Some(ready!(pool.poll_slot(&mut self.waiter, cx, default_wait))?);
             pool.scheduler().log_slot_taken();
@@ -135,10 +135,10 @@ impl<P: PoolRef> Slot<P> {
 
     /// Takes a slot from the fast path, if that has one. The slot must not be held yet.
     #[inline]
-    pub(crate) fn take_quickly(&mut self) -> bool {
+    pub(crate) fn take_on_fast_path(&mut self) -> bool {
         let pool = self.pool.pool();
         if !self.waiter.is_in_line() {
-            self.ticket = pool.scheduler().acquire_quickly(pool.request);
+            self.ticket = pool.scheduler().acquire_on_fast_path(pool.request);
         }
         self.ticket.inspect(|_| pool.scheduler().log_slot_taken()).is_some()
     }

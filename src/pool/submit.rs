@@ -51,7 +51,7 @@ impl Pool {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        self.refuse_job_quickly()?;
+        self.refuse_job_on_fast_path()?;
         Submit::new(self, self.job(job)).now(unawaited)
     }
 
@@ -74,11 +74,11 @@ impl Pool {
         Submit::new(self, self.job(job)).block()
     }
 
-    /// `refuse_quickly` for a job, so that it isn't boxed only to be refused. The fast path knows
+    /// `refuse_on_fast_path` for a job, so that it isn't boxed only to be refused. The fast path knows
     /// nothing of queue space.
     #[inline]
-    pub(crate) fn refuse_job_quickly(&self) -> Result<(), SubmitError> {
-        if self.scheduler().options.has_queue { Ok(()) } else { self.refuse_quickly() }
+    pub(crate) fn refuse_job_on_fast_path(&self) -> Result<(), SubmitError> {
+        if self.scheduler().options.has_queue { Ok(()) } else { self.refuse_on_fast_path() }
     }
 
     #[inline(always)]

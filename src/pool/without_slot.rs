@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 
-use crate::scheduler::{Call, Scheduler, holder};
+use crate::scheduler::{Scheduler, SuspensionId, holder};
 
 /// Awaits `future` without the slots of the innermost job, [`run`](crate::Pool::run) or request.
 ///
@@ -88,7 +88,7 @@ impl<F, T> fmt::Debug for WithoutSlot<F, T> {
 /// One call of `without_slot` whose future has been pending.
 struct Suspension {
     scheduler: Arc<Scheduler>,
-    call: Call,
+    call: SuspensionId,
     is_over: bool,
 }
 
@@ -111,7 +111,7 @@ impl Suspension {
             if !is_over {
                 holder::for_each_ticket(&*self.scheduler, |held, without_slots| {
                     if !without_slots {
-                        state.limiter.block_on_return(held, self.call.0);
+                        state.limiter.block_on_return(held, self.call.holder);
                     }
                 });
             }

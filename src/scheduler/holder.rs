@@ -87,7 +87,7 @@ pub(crate) fn for_each_ticket<P>(pool: &P, mut visit: impl FnMut(&mut Ticket, bo
 
 /// Whether any slots of `pool` are held up if the calling code waits.
 #[inline]
-pub(crate) fn any_of<P>(pool: &P) -> bool {
+pub(crate) fn holds_slots_of<P>(pool: &P) -> bool {
     let mut any = false;
     for_each_ticket(pool, |_, without_slots| any |= !without_slots);
     any

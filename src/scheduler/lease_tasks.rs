@@ -10,7 +10,7 @@ use crate::shim::Mutex;
 /// A store that is down must not hold up a shutdown. The lease will expire there by itself.
 const MAX_FLUSH_TIME: Duration = Duration::from_secs(1);
 
-/// Dropped by a task once it has told its store all that there is to tell.
+/// Dropped by a task once it has no call to its store that is due.
 type Drain = oneshot::Sender<()>;
 
 /// The drains that wait for one task.

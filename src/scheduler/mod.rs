@@ -15,4 +15,4 @@ pub(crate) use self::lease_tasks::Drains;
 pub(crate) use self::result_cell::ResultCell;
 pub(crate) use self::scheduler::{Options, Scheduler};
 pub(crate) use self::state::{Admitted, Denied, Destination, State};
-pub(crate) use self::suspensions::Call;
+pub(crate) use self::suspensions::SuspensionId;

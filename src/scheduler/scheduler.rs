@@ -15,7 +15,9 @@ use super::lease_tasks::LeaseTasks;
 use super::observers::{Reports, Watchdog};
 use super::state::{Denied, Destination, State};
 use crate::effect::{Effect, Effects};
-use crate::job::{FreeList, InheritedSpan, Job, Judge, PanicSink, clear_lifo_slot, current_span};
+use crate::job::{
+    Classify, FreeList, InheritedSpan, Job, PanicSink, clear_lifo_slot, current_span,
+};
 use crate::limiter::{Caller, FastPath, Feedback, LevelId, Limiter, ROOT, Request, Ticket};
 use crate::shim::{self, AtomicU64, Mutex, MutexGuard, Runtime};
 use crate::stats::Outcome;
@@ -228,12 +230,12 @@ impl Scheduler {
     }
 
     #[inline(always)]
-    pub(crate) fn job<F, J>(&self, future: F) -> Job
+    pub(crate) fn job<F, C>(&self, future: F) -> Job
     where
         F: Future<Output: Send> + Send + 'static,
-        J: Judge<F::Output>,
+        C: Classify<F::Output>,
     {
-        Job::new::<F, J>(future, self.span_for_job(), &self.free_list)
+        Job::new::<F, C>(future, self.span_for_job(), &self.free_list)
     }
 
     /// Tries to have a job accepted for the caller's runtime: once, or twice if that has no worker.
@@ -289,13 +291,13 @@ impl Scheduler {
 
     /// Takes a slot on the fast path. `None` means that the limiter has to be asked.
     #[inline]
-    pub(crate) fn acquire_quickly(&self, request: Request) -> Option<Ticket> {
+    pub(crate) fn acquire_on_fast_path(&self, request: Request) -> Option<Ticket> {
         request.is_one_root_slot().then(|| self.fast_path.0.acquire())?
     }
 
     /// For a caller that can neither wait nor queue: refuses it if the fast path shows a full pool.
     #[inline]
-    pub(crate) fn refuses_quickly(&self, request: Request) -> bool {
+    pub(crate) fn refuses_on_fast_path(&self, request: Request) -> bool {
         request.level == ROOT && self.fast_path.0.refuse_if_full()
     }
 
@@ -367,7 +369,7 @@ impl Supervisor for Scheduler {
     #[inline]
     fn poll_job(self: &Arc<Self>, job: &mut Job, cx: &mut Context<'_>) -> Poll<Outcome> {
         let header = job.header_mut();
-        if mem::take(&mut header.unlogged) {
+        if mem::take(&mut header.needs_log) {
             self.log_slot_taken();
         }
         let may_be_aborted = header.epoch != self.abort_epoch.load(Acquire);

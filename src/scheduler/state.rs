@@ -164,7 +164,7 @@ impl State {
             match event {
                 Event::Start(mut job, ticket) => {
                     let &Header { set, blocking, .. } = self.leave_queue(&mut job, ticket);
-                    job.header_mut().unlogged = true;
+                    job.header_mut().needs_log = true;
                     self.note_slots_granted(&mut job);
                     if taken.is_none() && taker == Some(Taker { set, blocking }) {
                         taken = Some(job);

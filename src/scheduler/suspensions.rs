@@ -9,8 +9,13 @@ use std::task::Waker;
 use crate::effect::{Effect, Effects};
 use crate::limiter::EntryId;
 
-/// A call's holder, and a number that says when it began or, once it is finishing, was last polled.
-pub(crate) type Call = (EntryId, u64);
+/// Names one call.
+#[derive(Clone, Copy)]
+pub(crate) struct SuspensionId {
+    pub(crate) holder: EntryId,
+    /// Says when it began or, once it is finishing, when it was last polled.
+    pub(super) number: u64,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Phase {
@@ -35,7 +40,7 @@ impl Suspensions {
     /// Puts a call in a phase, or forgets it.
     pub(super) fn set(
         &mut self,
-        (holder, number): Call,
+        SuspensionId { holder, number }: SuspensionId,
         next: Option<(Phase, &Waker)>,
         effects: &mut Effects,
     ) {
@@ -48,7 +53,7 @@ impl Suspensions {
     /// Whether the holder must keep its slots for a finishing call, though this call is pending.
     /// Only one that was polled after this call began counts: another may not be polled again until
     /// this call ends.
-    pub(super) fn must_keep_slots(&self, (holder, number): Call) -> bool {
+    pub(super) fn must_keep_slots(&self, SuspensionId { holder, number }: SuspensionId) -> bool {
         self.wakers(holder, Phase::Finishing, number).next().is_some()
     }
 

@@ -50,7 +50,7 @@ impl State {
     ) {
         if caller.has_slot {
             let ticket = self.acquire(caller);
-            job.header_mut().unlogged = true;
+            job.header_mut().needs_log = true;
             return self.start(ticket, caller.request.level, job, place, effects);
         }
         self.register(&mut job, caller.request.level, place);
@@ -103,7 +103,7 @@ impl State {
         // If the stream has jobs queued, its entry in the wait queue keeps this one from passing them.
         if self.limiter.check(request, false) == Verdict::Acquire {
             let ticket = self.limiter.acquire(request);
-            job.header_mut().unlogged = true;
+            job.header_mut().needs_log = true;
             self.start(ticket, request.level, job, place, effects);
         } else {
             self.register(&mut job, request.level, place);
