@@ -110,9 +110,7 @@ impl Suspension {
             let is_over = state.resume(&mut self.call, cx.waker(), effects);
             if !is_over {
                 holder::for_each_ticket(&*self.scheduler, |held, without_slots| {
-                    if !without_slots {
-                        state.limiter.block_on_return(held, self.call.holder);
-                    }
+                    state.limiter.block_on_return(held, self.call.holder, without_slots);
                 });
             }
             is_over

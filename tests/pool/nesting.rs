@@ -778,3 +778,17 @@ fn a_deadlock_of_two_subpools_is_seen_if_a_streams_item_wants_its_slot_back_in_i
         assert_eq!((consumer.await, nested.answer().await), (None, Err(WouldDeadlock)));
     });
 }
+
+#[test]
+fn a_deadlock_of_two_subpools_is_seen_through_work_in_between_that_has_given_up_its_slot() {
+    paused(async {
+        let (root, jobs) = (Pool::new(9), Jobs::default());
+        let (left, right) = (root.subpool(1), root.subpool(1));
+        let (outer, inner, wait) = (left.clone(), right.clone(), without_slot(jobs.held(0)));
+        let work = async move { outer.run(root.run(without_slot(inner.run(wait)))).await?? };
+        let returning = Caller::start(work).await;
+        let nested = submit_inside(&right, &left).await;
+        jobs.finish([0]).await;
+        assert_eq!((nested.answer().await, returning.answer().await), (Err(WouldDeadlock), Ok(())));
+    });
+}

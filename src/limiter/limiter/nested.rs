@@ -11,19 +11,28 @@ impl<J> Limiter<J> {
     pub(crate) fn block(&mut self, holder: &mut Ticket, request: Key, without_slots: bool) {
         if matches!(self.tree.entries[request].state, State::Waiting | State::Stream(_)) {
             let holder = self.entry_of(holder);
-            if without_slots {
-                self.deadlock.block_without_slots(&mut self.tree, holder, request);
-            } else {
-                self.deadlock.block(&mut self.tree, holder.key, request);
-            }
+            self.note_wait(holder, request, without_slots);
         }
     }
 
-    /// The work of `holder` waits for work inside it, which waits to have its slots back.
-    pub(crate) fn block_on_return(&mut self, holder: &mut Ticket, inner: EntryId) {
-        let holder = self.entry_of(holder).key;
-        if holder != inner.key {
-            self.deadlock.block(&mut self.tree, holder, inner.key);
+    /// Like `block`, where what it waits for is work inside it that waits to have its slots back.
+    pub(crate) fn block_on_return(
+        &mut self,
+        holder: &mut Ticket,
+        inner: EntryId,
+        without_slots: bool,
+    ) {
+        let holder = self.entry_of(holder);
+        if holder != inner {
+            self.note_wait(holder, inner.key, without_slots);
+        }
+    }
+
+    fn note_wait(&mut self, holder: EntryId, request: Key, without_slots: bool) {
+        if without_slots {
+            self.deadlock.block_without_slots(&mut self.tree, holder, request);
+        } else {
+            self.deadlock.block(&mut self.tree, holder.key, request);
         }
     }
 
