@@ -8,6 +8,9 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::request::Ticket;
 use crate::shim::AtomicU64;
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 /// The word holds the free slots in its lowest bits, then two flags, then the slots taken so far.
 /// It is 0 while the fast path is closed.
 const FREE: u64 = (1 << 24) - 1;

@@ -15,6 +15,8 @@ mod run;
 mod sharing;
 mod slot;
 mod submit;
+#[cfg(all(test, feature = "redis"))]
+mod tests;
 mod waiter;
 mod without_slot;
 

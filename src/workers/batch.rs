@@ -10,6 +10,9 @@ use tokio::task::coop;
 use super::supervisor::Turn;
 use crate::shim::Stopwatch;
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 const MAX_JOBS: u32 = 128;
 /// A batch ends this long after its first timed job began. A job that takes as long alone is slow.
 const MAX_TIME: Duration = Duration::from_micros(50);

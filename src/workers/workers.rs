@@ -12,6 +12,9 @@ use crate::job::{Job, JobWaker};
 use crate::shim::{Runtime, RuntimeId};
 use crate::util::{Arena, Links, Signal};
 
+#[cfg(all(test, not(formic_loom)))]
+mod tests;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Options {
     pub(crate) expiry: Option<Duration>,

@@ -8,13 +8,11 @@
 
 mod generate;
 mod invariants;
-mod nested;
 mod rig;
 mod script;
 mod spec;
 mod view;
 
-use std::fmt::Debug;
 use std::io::{self, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -33,19 +31,15 @@ use self::rig::{Rig, duration};
 use self::script::{Batch, Id, Script, Step, TICK};
 use self::spec::Oracle;
 
-fn config() -> ProptestConfig {
-    ProptestConfig {
+proptest! {
+    #![proptest_config(ProptestConfig {
         cases: 500,
         rng_seed: RngSeed::Fixed(1),
         failure_persistence: None,
         max_shrink_iters: 2000,
         max_shrink_time: 3000,
         ..ProptestConfig::default()
-    }
-}
-
-proptest! {
-    #![proptest_config(config())]
+    })]
 
     #[test]
     fn a_pool_that_rests_between_steps_does_as_the_model(script in generate::predictable()) {
@@ -133,7 +127,7 @@ fn play(script: &Script, take_steps: impl AsyncFnOnce(&mut Rig)) {
 }
 
 /// Ends the process unless it is dropped soon. A pool that spins or deadlocks stops the clock.
-fn watchdog(script: impl Debug + Send + 'static) -> mpsc::Sender<()> {
+fn watchdog(script: Script) -> mpsc::Sender<()> {
     let (playing, ended) = mpsc::channel();
     thread::spawn(move || {
         if ended.recv_timeout(Duration::from_secs(10)) == Err(RecvTimeoutError::Timeout) {

@@ -199,3 +199,27 @@ fn a_handle_wakes_only_the_task_that_polled_it_last() {
         assert_eq!((first.waker_ref_count(), second.await.unwrap()), (1, 1));
     });
 }
+
+#[test]
+fn a_handle_that_has_resolved_keeps_no_waker() {
+    paused(async {
+        let mut handle = Pool::new(1).try_spawn(async {}).unwrap();
+        settle().await;
+        let mut task = tokio_test::task::spawn(&mut handle);
+        let unused = task.waker_ref_count();
+        assert_ready_ok!(task.poll());
+        assert_eq!(task.waker_ref_count(), unused);
+    });
+}
+
+#[test]
+fn an_unread_output_whose_destructor_panics_does_not_unwind_out_of_its_handle() {
+    paused(async {
+        let (report, mut reported) = tokio::sync::mpsc::unbounded_channel();
+        let pool = Pool::builder(1).on_panic(move |_| report.send(()).unwrap()).build().unwrap();
+        let handle = pool.try_spawn(async { OnDrop::new(|| panic!("boom")) }).unwrap();
+        settle().await;
+        drop(handle);
+        assert_eq!(reported.try_recv(), Ok(()));
+    });
+}

@@ -792,3 +792,23 @@ fn a_deadlock_of_two_subpools_is_seen_through_work_in_between_that_has_given_up_
         assert_eq!((nested.answer().await, returning.answer().await), (Err(WouldDeadlock), Ok(())));
     });
 }
+
+#[test]
+fn a_deadlock_of_returns_alone_is_seen_once_the_last_other_work_ends() {
+    paused(async {
+        let (root, jobs) = (Pool::new(9), Jobs::default());
+        let (left, right) = (root.subpool(2), root.subpool(2));
+        let run_in = |outer: &Pool, inner: &Pool, id| {
+            let (outer, inner, wait) = (outer.clone(), inner.clone(), without_slot(jobs.held(id)));
+            Caller::start(async move { outer.run(inner.run(wait)).await? })
+        };
+        let (first, second) = (run_in(&left, &right, 0).await, run_in(&right, &left, 1).await);
+        let bystander = root.try_reserve().unwrap();
+        left.tune(1).unwrap();
+        right.tune(1).unwrap();
+        jobs.finish([0, 1]).await;
+        assert!(first.is_waiting().await && second.is_waiting().await);
+        drop(bystander);
+        assert_eq!((first.answer().await, second.answer().await), (Ok(()), Ok(())));
+    });
+}

@@ -273,3 +273,13 @@ fn a_worker_beyond_a_lower_capacity_does_not_wait_for_the_reaper() {
         assert_eq!(workers(&pool), (1, 0));
     });
 }
+
+#[test]
+fn an_adaptive_pool_keeps_workers_for_the_top_of_its_range() {
+    paused(async {
+        let pool = Pool::builder(3).adaptive(1..=3).build().unwrap();
+        three_idle_workers(&pool).await;
+        pool.tune(1).unwrap();
+        assert_eq!(workers(&pool), (3, 3));
+    });
+}

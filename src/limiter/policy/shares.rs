@@ -8,6 +8,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+#[cfg(test)]
+mod tests;
+
 /// Slots in the window before this one, and in this one.
 type Counts = [usize; 2];
 

@@ -6,17 +6,23 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use formic::{Pool, Priority, SubmitError, without_slot};
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 use tokio::sync::oneshot;
 use tokio_test::task::{self, Spawn};
 
+use super::grant;
+use crate::pool::LeasedLevel;
+use crate::{Pool, Priority, SubmitError, without_slot};
+
 /// The parent of each level: the root has two subpools, and the first of those has one.
 const PARENTS: [Option<usize>; 4] = [None, Some(0), Some(0), Some(1)];
+/// The level that may be a fleet's.
+const LEASED: usize = 1;
 
 #[derive(Clone, Debug)]
 enum Work {
@@ -38,20 +44,26 @@ enum Step {
     Reply(usize),
     Drop(usize),
     Tune(usize, usize),
+    Renew(usize),
     Pause(usize),
     Resume(usize),
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, ..crate::config() })]
+    #![proptest_config(ProptestConfig {
+        cases: 3000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
 
     #[test]
     fn nested_work_holds_what_the_pool_says_and_never_hangs(
         capacities in [capacity(), capacity(), capacity(), capacity()],
+        has_lease in any::<bool>(),
         steps in (1..=2usize).prop_flat_map(|max_weight| vec(step(max_weight), 1..24)),
     ) {
-        let _watchdog = crate::watchdog((capacities, steps.clone()));
-        let mut world = World::new(capacities);
+        let mut world = World::new(capacities, has_lease);
         for step in steps {
             world.take(step);
         }
@@ -78,13 +90,14 @@ fn step(max_weight: usize) -> impl Strategy<Value = Step> {
         prop_oneof![3 => run(inner.clone()), 2 => vec(inner, 1..3).prop_map(Work::WithoutSlot)]
     });
     prop_oneof![
-        6 => run(inner.boxed()).prop_map(Step::Start),
-        8 => (0..12usize).prop_map(Step::Reply),
-        1 => (0..12usize).prop_map(Step::Drop),
-        2 => (level(), capacity()).prop_map(|(level, slots)| Step::Tune(level, slots)),
-        1 => level().prop_map(Step::Pause),
-        2 => level().prop_map(Step::Resume),
-    ]
+           6 => run(inner.boxed()).prop_map(Step::Start),
+           8 => (0..12usize).prop_map(Step::Reply),
+           1 => (0..12usize).prop_map(Step::Drop),
+           2 => (level(), capacity()).prop_map(|(level, slots)| Step::Tune(level, slots)),
+    2 => (0..=3usize).prop_map(Step::Renew),
+           1 => level().prop_map(Step::Pause),
+           2 => level().prop_map(Step::Resume),
+       ]
 }
 
 /// `level` and its ancestors.
@@ -162,15 +175,24 @@ struct World {
     tasks: Vec<Spawn<LocalBoxFuture<'static, ()>>>,
     /// A limit has fallen, so work may be over it.
     lowered: bool,
+    /// With its slots.
+    lease: Option<(LeasedLevel, usize)>,
 }
 
 impl World {
-    fn new(capacities: [usize; PARENTS.len()]) -> Self {
-        let mut pools: Vec<Pool> = Vec::new();
+    fn new(capacities: [usize; PARENTS.len()], has_lease: bool) -> Self {
+        let (mut pools, mut lease) = (Vec::<Pool>::new(), None);
         for (parent, capacity) in PARENTS.into_iter().zip(capacities) {
             pools.push(match parent {
+                Some(parent) if has_lease && pools.len() == LEASED => {
+                    let (pool, level) = LeasedLevel::new(&pools[parent], "limit", capacity);
+                    level.renew(grant(capacity, capacity));
+                    lease = Some((level, capacity));
+                    pool
+                }
                 Some(parent) => pools[parent].subpool(capacity),
-                None => Pool::new(capacity),
+                // Or else every request would have an entry from the start.
+                None => Pool::builder(capacity).metrics(false).build().unwrap(),
             });
         }
         let shared = Shared {
@@ -179,14 +201,16 @@ impl World {
             heaviest: Cell::new(1),
             replies: RefCell::default(),
         };
-        Self { shared: Rc::new(shared), tasks: Vec::new(), lowered: false }
+        Self { shared: Rc::new(shared), tasks: Vec::new(), lowered: false, lease }
     }
 
     fn take(&mut self, step: Step) {
         let shared = self.shared.clone();
         let replies = shared.replies.borrow().len();
+        let held_before = shared.held[LEASED].get();
         match step {
             Step::Start(work) => {
+                let shared = shared.clone();
                 let work = async move { shared.perform(vec![work], None).await };
                 let mut task = task::spawn(work.boxed_local());
                 if task.poll().is_pending() {
@@ -201,6 +225,14 @@ impl World {
                 shared.replies.borrow_mut().retain(|reply| !reply.is_closed());
             }
             Step::Reply(_) | Step::Drop(_) => {}
+            Step::Renew(slots) => {
+                if let Some((level, leased)) = &mut self.lease {
+                    let capacity = shared.pools[LEASED].capacity();
+                    *leased = slots.min(capacity);
+                    level.renew(grant(capacity, *leased));
+                }
+            }
+            Step::Tune(LEASED, _) if self.lease.is_some() => {}
             Step::Tune(level, slots) => {
                 self.lowered |= slots < shared.pools[level].capacity();
                 shared.pools[level].tune(slots).unwrap();
@@ -210,6 +242,9 @@ impl World {
         }
         while self.tasks.iter().any(Spawn::is_woken) {
             self.tasks.retain_mut(|task| !task.is_woken() || task.poll().is_pending());
+        }
+        if let Some((_, slots)) = self.lease {
+            assert!(shared.held[LEASED].get() <= held_before.max(slots), "the lease is passed");
         }
         self.check();
     }
@@ -221,11 +256,15 @@ impl World {
             assert!(pool.running() >= held.get(), "{pool:?} has lost slots");
             assert!(self.lowered || pool.running() <= pool.capacity(), "{pool:?} is over");
         }
-        let can_move = !replies.borrow().is_empty() || pools.iter().any(Pool::is_paused);
+        let is_short = |(_, slots): &(_, usize)| *slots < pools[LEASED].capacity();
+        let can_move = self.lease.as_ref().is_some_and(is_short)
+            || !replies.borrow().is_empty()
+            || pools.iter().any(Pool::is_paused);
         assert!(self.tasks.is_empty() || can_move, "work hangs in {pools:?}");
     }
 
     fn finish(mut self) {
+        self.take(Step::Renew(usize::MAX));
         (0..PARENTS.len()).for_each(|level| self.take(Step::Resume(level)));
         while !self.tasks.is_empty() {
             self.take(Step::Reply(0));
