@@ -812,3 +812,21 @@ fn a_deadlock_of_returns_alone_is_seen_once_the_last_other_work_ends() {
         assert_eq!((first.answer().await, second.answer().await), (Ok(()), Ok(())));
     });
 }
+
+#[test]
+fn a_newcomer_does_not_wait_behind_a_deadlock_that_absent_work_has_hidden() {
+    paused(async {
+        let (root, jobs) = (Pool::new(2), Jobs::default());
+        let (left, right) = (root.subpool(1), root.subpool(1));
+        let _absent = suspended(root.run(without_slot(jobs.held(9))));
+        let cross = |outer: &Pool, inner: &Pool, id| {
+            let (outer, inner, wait) = (outer.clone(), inner.clone(), jobs.held(id));
+            Caller::start(async move { outer.run(wait.then(|()| inner.run(async {}))).await? })
+        };
+        let (first, second) = (cross(&left, &right, 0).await, cross(&right, &left, 1).await);
+        jobs.finish([0]).await;
+        jobs.finish([1]).await;
+        assert_eq!(root.run(async {}).await, Ok(()));
+        assert_eq!((first.answer().await, second.answer().await), (Ok(()), Err(WouldDeadlock)));
+    });
+}

@@ -1,6 +1,10 @@
 //! What the task that holds a lease is told, and what its renewals change.
 
+use std::time::Duration;
+
 use futures_util::FutureExt;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
 use tokio_test::{assert_pending, assert_ready_ok, task};
 
 use super::grant;
@@ -80,7 +84,7 @@ fn a_deadlock_at_the_parent_gives_returning_work_no_slot_beyond_the_lease() {
         let parent = Pool::new(8);
         let (pool, level) = leased(&parent, 2);
         let inner = if has_key { pool.subpool(1) } else { pool.clone() };
-        let (reply, replied) = tokio::sync::oneshot::channel();
+        let (reply, replied) = oneshot::channel();
         let mut work = task::spawn(parent.run(inner.run(without_slot(replied))));
         assert_pending!(work.poll());
         level.renew(grant(8, 0));
@@ -92,4 +96,36 @@ fn a_deadlock_at_the_parent_gives_returning_work_no_slot_beyond_the_lease() {
         level.renew(grant(8, 1));
         assert_eq!(assert_ready_ok!(work.poll()), Ok(Ok(())));
     }
+}
+
+#[test]
+fn nested_work_passes_heavier_returning_work_only_within_the_lease() {
+    let (pool, level) = LeasedLevel::new(&Pool::new(8), "limit", 2);
+    level.renew(grant(2, 2));
+    let [(reply_heavy, heavy), (reply_nested, nested)] = [(); 2].map(|()| oneshot::channel());
+    let both_slots = pool.with_weight(2);
+    let mut heavy = task::spawn(both_slots.run(without_slot(heavy)));
+    let mut nested = task::spawn(pool.run(pool.run(without_slot(nested))));
+    assert!(heavy.poll().is_pending() && nested.poll().is_pending());
+    level.renew(grant(2, 1));
+    assert!(reply_heavy.send(()).is_ok() && reply_nested.send(()).is_ok());
+    assert!(heavy.poll().is_pending() && nested.poll().is_pending());
+    assert_eq!(pool.running(), 1);
+
+    level.renew(grant(2, 2));
+    assert_eq!(assert_ready_ok!(nested.poll()), Ok(Ok(())));
+    assert_eq!(assert_ready_ok!(heavy.poll()), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_drain_waits_for_the_task_of_each_lease_and_for_a_second_at_most() {
+    let parent = Pool::new(8);
+    let [(_first, mut slow), (_second, mut quick)] = [(); 2].map(|()| leased(&parent, 1));
+    let began = Instant::now();
+    let mut drain = task::spawn(parent.release_timeout(Duration::MAX));
+    assert_pending!(drain.poll());
+    drop(quick.drains.try_recv().unwrap());
+    let _unanswered = slow.drains.try_recv().unwrap();
+    drain.await.unwrap();
+    assert_eq!(began.elapsed(), Duration::from_secs(1));
 }
