@@ -2,10 +2,12 @@
 #![cfg(feature = "metrics")]
 
 use std::future::pending;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use formic::{Builder, Pool, SubmitError};
-use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, SharedString, Unit};
+use metrics::{Counter, Gauge, GaugeFn, Histogram, Key, KeyName, Metadata, SharedString, Unit};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use tokio::time::sleep;
 use tokio_test::{assert_pending, task};
@@ -297,4 +299,46 @@ async fn the_overdue_gauge_counts_holders_from_their_deadline_until_they_let_go(
     assert_eq!(recorder.values(["overdue"]), [1.]);
     pool.wait_idle().await;
     assert_eq!(recorder.values(["overdue"]), [0.]);
+}
+
+/// Has only the gauge `formic_running`, which panics the first time that it is set to 1.
+#[derive(Clone, Default)]
+struct Fragile(Arc<(AtomicBool, AtomicU64)>);
+
+impl GaugeFn for Fragile {
+    fn increment(&self, _: f64) {}
+    fn decrement(&self, _: f64) {}
+    fn set(&self, value: f64) {
+        let (has_panicked, last) = &*self.0;
+        assert!(value != 1. || has_panicked.swap(true, Relaxed), "boom");
+        last.store(value as u64, Relaxed);
+    }
+}
+
+impl metrics::Recorder for Fragile {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+    fn register_counter(&self, _: &Key, _: &Metadata<'_>) -> Counter {
+        Counter::noop()
+    }
+    fn register_gauge(&self, key: &Key, _: &Metadata<'_>) -> Gauge {
+        match key.name() {
+            "formic_running" => Gauge::from_arc(Arc::new(self.clone())),
+            _ => Gauge::noop(),
+        }
+    }
+    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
+        Histogram::noop()
+    }
+}
+
+#[test]
+fn a_recorder_that_has_panicked_gets_the_right_values_afterwards() {
+    let recorder: &Fragile = Box::leak(Box::default());
+    let _installed = metrics::set_default_local_recorder(recorder);
+    let pool = Pool::builder(2).on_panic(drop).build().unwrap();
+    let _permits = [pool.try_reserve().unwrap(), pool.try_reserve().unwrap()];
+    let (has_panicked, last) = &*recorder.0;
+    assert_eq!((has_panicked.load(Relaxed), last.load(Relaxed)), (true, 2));
 }

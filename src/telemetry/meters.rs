@@ -37,22 +37,22 @@ impl Meters {
         metrics::with_recorder(|recorder| {
             let (address, mut recorded) = (address_of(recorder), lock(&self.recorded));
             let Recorded { version, values, series } = &mut *recorded;
-            let is_newer = report.version > *version;
-            // A report that arrives out of order adds only to the histograms.
-            let (before, after) = (&*values, if is_newer { &reported } else { &*values });
+            // They are stored first, in case the recorder panics. A report that arrives out of order
+            // adds only to the histograms.
+            let before = *values;
+            if report.version > *version {
+                (*version, *values) = (report.version, reported);
+            }
             let mut has_current = false;
             for series in series.iter() {
                 let current = (series.recorder_address() == address).then_some((recorder, now));
                 has_current |= current.is_some();
-                series.record(before, after, report, current);
+                series.record(&before, values, report, current);
             }
             if !has_current {
                 let new = Series::get_or_create(address, &self.name);
-                new.record(&Values::default(), after, report, Some((recorder, now)));
-                series.push(new);
-            }
-            if is_newer {
-                (*version, *values) = (report.version, reported);
+                series.push(new.clone());
+                new.record(&Values::default(), values, report, Some((recorder, now)));
             }
         });
     }

@@ -53,7 +53,7 @@ const HISTOGRAMS: [(&str, &str); 2] =
     [("wait_seconds", "Time from arrival to a slot"), ("held_seconds", "Time a slot was held")];
 
 /// What one pool adds to each gauge and counter, in the order of their tables.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Values {
     gauges: [usize; GAUGES.len()],
     counters: [u64; COUNTERS.len()],
@@ -146,15 +146,18 @@ impl Series {
         current: Option<(&dyn Recorder, Instant)>,
     ) {
         let mut handles = lock(&self.handles);
+        let gauges = before.gauges.iter().zip(&after.gauges);
+        // All the sums come first, in case the recorder panics.
+        for ((.., sum), (&before, &after)) in handles.gauges.iter_mut().zip(gauges.clone()) {
+            *sum = *sum + after as u128 - before as u128;
+        }
         if let Some((recorder, now)) = current {
             if !handles.fresh.as_ref().is_some_and(|fresh| fresh.contains(&now)) {
                 handles.register(recorder, now);
             }
         }
-        let gauges = before.gauges.iter().zip(&after.gauges);
-        for ((_, gauge, sum), (&before, &after)) in handles.gauges.iter_mut().zip(gauges) {
+        for ((_, gauge, sum), (before, after)) in handles.gauges.iter().zip(gauges) {
             if after != before {
-                *sum = *sum + after as u128 - before as u128;
                 gauge.set(*sum as f64);
             }
         }
