@@ -96,7 +96,7 @@ impl Waiter {
     ) -> Poll<Result<R, SubmitError>> {
         // The future may have moved into a job of this pool since it began to wait. Asking again
         // marks that job as blocked, for deadlock detection.
-        let mut must_ask = self.is_in_line() && holder::holds_slots_of(&**pool.scheduler());
+        let mut must_ask = self.is_in_line() && holder::is_inside(&**pool.scheduler());
         loop {
             if let (false, Some(wait)) = (mem::take(&mut must_ask), &mut self.wait) {
                 if let Err(reason) = ready!(wait.as_mut().poll(cx)) {

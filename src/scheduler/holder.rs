@@ -85,11 +85,11 @@ pub(crate) fn for_each_ticket<P>(pool: &P, mut visit: impl FnMut(&mut Ticket, bo
     });
 }
 
-/// Whether any slots of `pool` are held up if the calling code waits.
+/// Whether the calling code is work of `pool`, with its slots or without them.
 #[inline]
-pub(crate) fn holds_slots_of<P>(pool: &P) -> bool {
+pub(crate) fn is_inside<P>(pool: &P) -> bool {
     let mut any = false;
-    for_each_ticket(pool, |_, without_slots| any |= !without_slots);
+    for_each_ticket(pool, |_, _| any = true);
     any
 }
 

@@ -26,7 +26,7 @@ pub(crate) fn interval(period: Duration) -> Interval {
     interval
 }
 
-/// A mutex without poisoning: no foreign code runs under one, apart from the `clone` of a waker.
+/// A mutex without poisoning.
 #[derive(Default)]
 pub(crate) struct Mutex<T>(std::sync::Mutex<T>);
 

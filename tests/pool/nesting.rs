@@ -813,20 +813,58 @@ fn a_deadlock_of_returns_alone_is_seen_once_the_last_other_work_ends() {
     });
 }
 
+/// Runs `first` in `outer`, and then asks `inner` for a slot from there.
+async fn cross(outer: &Pool, inner: &Pool, first: Job) -> Caller<Admission> {
+    let (outer, inner) = (outer.clone(), inner.clone());
+    Caller::start(async move { outer.run(first.then(|()| inner.run(async {}))).await? }).await
+}
+
 #[test]
 fn a_newcomer_does_not_wait_behind_a_deadlock_that_absent_work_has_hidden() {
     paused(async {
         let (root, jobs) = (Pool::new(2), Jobs::default());
         let (left, right) = (root.subpool(1), root.subpool(1));
         let _absent = suspended(root.run(without_slot(jobs.held(9))));
-        let cross = |outer: &Pool, inner: &Pool, id| {
-            let (outer, inner, wait) = (outer.clone(), inner.clone(), jobs.held(id));
-            Caller::start(async move { outer.run(wait.then(|()| inner.run(async {}))).await? })
-        };
-        let (first, second) = (cross(&left, &right, 0).await, cross(&right, &left, 1).await);
+        let first = cross(&left, &right, jobs.held(0)).await;
+        let second = cross(&right, &left, jobs.held(1)).await;
         jobs.finish([0]).await;
         jobs.finish([1]).await;
         assert_eq!(root.run(async {}).await, Ok(()));
         assert_eq!((first.answer().await, second.answer().await), (Ok(()), Err(WouldDeadlock)));
+    });
+}
+
+#[test]
+fn a_wait_that_began_elsewhere_counts_once_it_is_polled_inside_without_slot() {
+    paused(async {
+        let (root, jobs) = (Pool::new(9), Jobs::default());
+        let (left, right) = (root.subpool(1), root.subpool(1));
+        let first = cross(&left, &right, jobs.held(0)).await;
+        let second = cross(&right, &left, jobs.held(1)).await;
+        let mut wait = left.run(async {}).boxed();
+        drop(suspended(&mut wait));
+        let absent = suspended(root.run(without_slot(wait)));
+        jobs.finish([0]).await;
+        jobs.finish([1]).await;
+        assert_eq!((second.answer().await, first.answer().await), (Err(WouldDeadlock), Ok(())));
+        assert_eq!(absent.await, Ok(Ok(())));
+    });
+}
+
+#[test]
+fn a_return_that_waits_for_work_that_can_end_is_no_deadlock() {
+    paused(async {
+        let (root, jobs) = (Pool::new(9), Jobs::default());
+        let (left, right) = (root.subpool(1), root.subpool(1));
+        let (outer, inner, wait) = (left.clone(), right.clone(), without_slot(jobs.held(0)));
+        let middle = root.clone();
+        let work = async move { outer.run(middle.run(without_slot(inner.run(wait)))).await?? };
+        let returning = Caller::start(work).await;
+        jobs.hold(&right, [1]).await;
+        let behind = submit_inside(&root, &left).await;
+        jobs.finish([0]).await;
+        assert!(returning.is_waiting().await && behind.is_waiting().await);
+        jobs.finish([1]).await;
+        assert_eq!((returning.answer().await, behind.answer().await), (Ok(()), Ok(())));
     });
 }

@@ -90,14 +90,14 @@ fn step(max_weight: usize) -> impl Strategy<Value = Step> {
         prop_oneof![3 => run(inner.clone()), 2 => vec(inner, 1..3).prop_map(Work::WithoutSlot)]
     });
     prop_oneof![
-           6 => run(inner.boxed()).prop_map(Step::Start),
-           8 => (0..12usize).prop_map(Step::Reply),
-           1 => (0..12usize).prop_map(Step::Drop),
-           2 => (level(), capacity()).prop_map(|(level, slots)| Step::Tune(level, slots)),
-    2 => (0..=3usize).prop_map(Step::Renew),
-           1 => level().prop_map(Step::Pause),
-           2 => level().prop_map(Step::Resume),
-       ]
+        6 => run(inner.boxed()).prop_map(Step::Start),
+        8 => (0..12usize).prop_map(Step::Reply),
+        1 => (0..12usize).prop_map(Step::Drop),
+        2 => (level(), capacity()).prop_map(|(level, slots)| Step::Tune(level, slots)),
+        2 => (0..=3usize).prop_map(Step::Renew),
+        1 => level().prop_map(Step::Pause),
+        2 => level().prop_map(Step::Resume),
+    ]
 }
 
 /// `level` and its ancestors.
