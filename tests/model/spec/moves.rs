@@ -72,7 +72,9 @@ impl Model<'_> {
             return self.deadlock_refusals();
         }
         let met = self.watchers.iter().find(|(_, watcher)| self.is_met(watcher));
-        met.map(|(&id, _)| Move::ReturnFromWatch(id)).into_iter().collect()
+        let Some((&id, _)) = met else { return Vec::new() };
+        // If a stream's consumer has been polled already, its deadlock is broken first.
+        [Move::ReturnFromWatch(id)].into_iter().chain(self.deadlock_refusals()).collect()
     }
 
     fn deadlock_refusals(&self) -> Vec<Move> {
