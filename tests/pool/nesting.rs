@@ -515,17 +515,17 @@ fn a_refused_stream_that_waits_for_its_jobs_to_be_dropped_gets_no_other_refused(
     });
 }
 
-/// A `run` inside another, whose inner one goes without its slot until the job `id` is finished.
-fn run_in_run(pool: &Pool, jobs: &Jobs, id: usize) -> Job<Admission> {
-    let (pool, wait) = (pool.clone(), formic::without_slot(jobs.held(id)));
-    Box::pin(async move { pool.run(pool.run(wait)).await? })
+/// A `run` inside another, whose inner one does `wait` without its slot.
+fn run_in_run(outer: &Pool, inner: &Pool, wait: Job) -> Job<Admission> {
+    let (outer, inner) = (outer.clone(), inner.clone());
+    Box::pin(async move { outer.run(inner.run(without_slot(wait))).await? })
 }
 
 #[test]
 fn a_job_whose_inner_run_wants_its_slot_back_counts_as_waiting() {
     paused(async {
         let (pool, jobs) = (Pool::new(2), Jobs::default());
-        let returning = Caller::start(run_in_run(&pool, &jobs, 0)).await;
+        let returning = Caller::start(run_in_run(&pool, &pool, jobs.held(0))).await;
         let nested = nest((Way::Submit, Way::Submit), &pool, jobs.held(1), &pool).await;
         jobs.finish([0]).await;
         jobs.finish([1]).await;
@@ -537,7 +537,7 @@ fn a_job_whose_inner_run_wants_its_slot_back_counts_as_waiting() {
 fn an_inner_run_gets_its_slot_back_though_the_capacity_has_fallen_to_that_of_the_outer() {
     paused(async {
         let (pool, jobs) = (Pool::new(2), Jobs::default());
-        let returning = Caller::start(run_in_run(&pool, &jobs, 0)).await;
+        let returning = Caller::start(run_in_run(&pool, &pool, jobs.held(0))).await;
         pool.tune(1).unwrap();
         jobs.finish([0]).await;
         assert_eq!(returning.answer().await, Ok(()));
@@ -565,7 +565,7 @@ fn an_inner_run_passes_no_limit_but_the_one_that_has_fallen_to_get_its_slot_back
     paused(async {
         let (pool, jobs) = (Pool::new(2), Jobs::default());
         let subpool = pool.subpool(2);
-        let returning = Caller::start(run_in_run(&subpool, &jobs, 0)).await;
+        let returning = Caller::start(run_in_run(&subpool, &subpool, jobs.held(0))).await;
         let permit = pool.try_reserve().unwrap();
         subpool.tune(1).unwrap();
         jobs.finish([0]).await;
@@ -660,7 +660,7 @@ fn nobody_is_refused_while_work_without_its_slot_can_still_end_and_free_the_othe
 fn a_stream_is_refused_before_an_inner_run_is_let_over_the_limit() {
     paused(async {
         let (pool, jobs) = (Pool::new(3), Jobs::default());
-        let returning = Caller::start(run_in_run(&pool, &jobs, 0)).await;
+        let returning = Caller::start(run_in_run(&pool, &pool, jobs.held(0))).await;
         let consumer = consume_absent_item(&pool, &pool).await;
         pool.tune(2).unwrap();
         jobs.finish([0]).await;
@@ -672,9 +672,8 @@ fn a_stream_is_refused_before_an_inner_run_is_let_over_the_limit() {
 fn an_inner_run_that_fits_passes_one_that_does_not_before_a_stream_is_refused() {
     paused(async {
         let (pool, jobs) = (Pool::new(5), Jobs::default());
-        let (outer, inner, wait) = (pool.clone(), pool.with_weight(3), without_slot(jobs.held(0)));
-        let heavy = Caller::start(async move { outer.run(inner.run(wait)).await? }).await;
-        let light = Caller::start(run_in_run(&pool, &jobs, 1)).await;
+        let heavy = Caller::start(run_in_run(&pool, &pool.with_weight(3), jobs.held(0))).await;
+        let light = Caller::start(run_in_run(&pool, &pool, jobs.held(1))).await;
         let consumer = consume_absent_item(&pool, &pool).await;
         jobs.finish([0]).await;
         assert!(heavy.is_waiting().await);
@@ -741,11 +740,8 @@ fn inner_runs_that_two_fallen_limits_hold_up_do_not_displace_each_other_for_ever
         let (root, jobs) = (Pool::new(3), Jobs::default());
         let middle = root.subpool(2);
         let leaf = middle.subpool(1);
-        let run_in = |outer: &Pool, id| {
-            let (outer, inner, wait) = (outer.clone(), leaf.clone(), without_slot(jobs.held(id)));
-            Caller::start(async move { outer.run(inner.run(wait)).await? })
-        };
-        let (first, second) = (run_in(&middle, 0).await, run_in(&root, 1).await);
+        let first = Caller::start(run_in_run(&middle, &leaf, jobs.held(0))).await;
+        let second = Caller::start(run_in_run(&root, &leaf, jobs.held(1))).await;
         middle.tune(1).unwrap();
         root.tune(2).unwrap();
         jobs.finish([0]).await;
@@ -759,8 +755,7 @@ fn a_deadlock_of_two_subpools_is_seen_if_an_inner_run_wants_its_slot_back_in_it(
     paused(async {
         let (root, jobs) = (Pool::new(9), Jobs::default());
         let (left, right) = (root.subpool(1), root.subpool(1));
-        let (outer, inner, wait) = (left.clone(), right.clone(), without_slot(jobs.held(0)));
-        let returning = Caller::start(async move { outer.run(inner.run(wait)).await? }).await;
+        let returning = Caller::start(run_in_run(&left, &right, jobs.held(0))).await;
         let nested = submit_inside(&right, &left).await;
         jobs.finish([0]).await;
         assert_eq!((nested.answer().await, returning.answer().await), (Err(WouldDeadlock), Ok(())));
@@ -798,11 +793,8 @@ fn a_deadlock_of_returns_alone_is_seen_once_the_last_other_work_ends() {
     paused(async {
         let (root, jobs) = (Pool::new(9), Jobs::default());
         let (left, right) = (root.subpool(2), root.subpool(2));
-        let run_in = |outer: &Pool, inner: &Pool, id| {
-            let (outer, inner, wait) = (outer.clone(), inner.clone(), without_slot(jobs.held(id)));
-            Caller::start(async move { outer.run(inner.run(wait)).await? })
-        };
-        let (first, second) = (run_in(&left, &right, 0).await, run_in(&right, &left, 1).await);
+        let first = Caller::start(run_in_run(&left, &right, jobs.held(0))).await;
+        let second = Caller::start(run_in_run(&right, &left, jobs.held(1))).await;
         let bystander = root.try_reserve().unwrap();
         left.tune(1).unwrap();
         right.tune(1).unwrap();
@@ -813,20 +805,14 @@ fn a_deadlock_of_returns_alone_is_seen_once_the_last_other_work_ends() {
     });
 }
 
-/// Runs `first` in `outer`, and then asks `inner` for a slot from there.
-async fn cross(outer: &Pool, inner: &Pool, first: Job) -> Caller<Admission> {
-    let (outer, inner) = (outer.clone(), inner.clone());
-    Caller::start(async move { outer.run(first.then(|()| inner.run(async {}))).await? }).await
-}
-
 #[test]
 fn a_newcomer_does_not_wait_behind_a_deadlock_that_absent_work_has_hidden() {
     paused(async {
         let (root, jobs) = (Pool::new(2), Jobs::default());
         let (left, right) = (root.subpool(1), root.subpool(1));
         let _absent = suspended(root.run(without_slot(jobs.held(9))));
-        let first = cross(&left, &right, jobs.held(0)).await;
-        let second = cross(&right, &left, jobs.held(1)).await;
+        let first = nest((Way::Run, Way::Run), &left, jobs.held(0), &right).await;
+        let second = nest((Way::Run, Way::Run), &right, jobs.held(1), &left).await;
         jobs.finish([0]).await;
         jobs.finish([1]).await;
         assert_eq!(root.run(async {}).await, Ok(()));
@@ -839,8 +825,8 @@ fn a_wait_that_began_elsewhere_counts_once_it_is_polled_inside_without_slot() {
     paused(async {
         let (root, jobs) = (Pool::new(9), Jobs::default());
         let (left, right) = (root.subpool(1), root.subpool(1));
-        let first = cross(&left, &right, jobs.held(0)).await;
-        let second = cross(&right, &left, jobs.held(1)).await;
+        let first = nest((Way::Run, Way::Run), &left, jobs.held(0), &right).await;
+        let second = nest((Way::Run, Way::Run), &right, jobs.held(1), &left).await;
         let mut wait = left.run(async {}).boxed();
         drop(suspended(&mut wait));
         let absent = suspended(root.run(without_slot(wait)));
