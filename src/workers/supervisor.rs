@@ -14,7 +14,7 @@ pub(crate) type SetId = Key;
 /// What a worker does next.
 pub(crate) enum Next {
     Run(Job),
-    /// Requeue itself, and look in its mailbox when it is polled.
+    /// Requeue itself, and look for its job when it is polled.
     Yield,
     Idle,
     Exit,

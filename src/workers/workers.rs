@@ -26,7 +26,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
-    /// It has been woken or spawned, and will look in its mailbox when it is polled.
+    /// It has been woken or spawned, and will look for its job when it is polled.
     Notified,
     Busy,
     /// It is in the idle stack.
@@ -39,7 +39,7 @@ struct Entry {
     set: SetId,
     state: State,
     /// The job that it has been handed, until it is polled.
-    mailbox: Option<Job>,
+    handed_job: Option<Job>,
     /// From when it is polled until it is woken with it.
     waker: Option<Waker>,
     /// While it is idle or notified.
@@ -145,10 +145,10 @@ impl Workers {
     pub(crate) fn start_on(&mut self, worker: WorkerId, job: Job, effects: &mut Effects) {
         let is_free = self.entries.get(worker).is_some_and(|entry| {
             (entry.state, Some(entry.set)) == (State::Notified, job.header().set)
-                && entry.mailbox.is_none()
+                && entry.handed_job.is_none()
         });
         if is_free && !job.header().blocking {
-            self.entries[worker].mailbox = Some(job);
+            self.entries[worker].handed_job = Some(job);
         } else {
             self.start(job, effects);
         }
@@ -164,18 +164,18 @@ impl Workers {
         };
         set.notified += 1;
         let entry = &mut self.entries[worker];
-        (entry.state, entry.mailbox) = (State::Notified, Some(job));
+        (entry.state, entry.handed_job) = (State::Notified, Some(job));
         if let Some(waker) = entry.waker.take() {
             effects.push(Effect::WakeWorker(waker));
         }
     }
 
-    fn spawn(&mut self, id: SetId, mailbox: Option<Job>, effects: &mut Effects) -> WorkerId {
+    fn spawn(&mut self, id: SetId, handed_job: Option<Job>, effects: &mut Effects) -> WorkerId {
         let links = Links::default();
         let worker = self.entries.insert(Entry {
             set: id,
             state: State::Notified,
-            mailbox,
+            handed_job,
             waker: None,
             job_waker: None,
             links,
@@ -220,7 +220,7 @@ impl Workers {
         // A notified worker has to be left to send them. A current-thread runtime may never poll it.
         let may_defer_wakes =
             set.has_lifo_slots && set.is_covered() && set.notified > 0 && !turn.must_yield;
-        let Some(mut job) = granted.or_else(|| entry.mailbox.take()).or_else(|| set.pop_job())
+        let Some(mut job) = granted.or_else(|| entry.handed_job.take()).or_else(|| set.pop_job())
         else {
             set.send_deferred_wakes(effects);
             entry.job_waker = turn.job_waker.take();
@@ -250,7 +250,7 @@ impl Workers {
     fn stay_notified(&mut self, worker: WorkerId, job: Job, effects: &mut Effects) -> Next {
         let entry = &mut self.entries[worker];
         let (id, set) = (entry.set, &mut self.sets[entry.set]);
-        (entry.state, entry.mailbox) = (State::Notified, set.pop_job());
+        (entry.state, entry.handed_job) = (State::Notified, set.pop_job());
         set.notified += 1;
         self.hand_off(id, job, effects);
         Next::Yield
@@ -392,7 +392,7 @@ impl Workers {
         while set.idle.pop_oldest().is_some() {}
         set.send_deferred_wakes(effects);
         effects.extend(
-            entry.mailbox.take().into_iter().chain(set.run_queue.drain(..)).map(Effect::Cancel),
+            entry.handed_job.take().into_iter().chain(set.run_queue.drain(..)).map(Effect::Cancel),
         );
         is_first.then_some(id)
     }
